@@ -15,12 +15,20 @@ def is_main_process() -> bool:
     return jax.process_index() == 0
 
 
+def is_key(leaf: Any) -> bool:
+    """Whether `leaf` is a typed PRNG key, which NumPy cannot hold, or the shape of one."""
+    is_jax = isinstance(leaf, jax.Array | jax.ShapeDtypeStruct)
+    return is_jax and jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+
+
 def replicate(tree: Tree) -> Tree:
     """Copy every leaf to each local device, behind a new leading axis."""
     devices = jax.local_devices()
     sharding = jax.NamedSharding(jax.sharding.Mesh(np.array(devices), (AXIS,)), jax.P(AXIS))
 
     def copy_out(leaf: Any) -> jax.Array:
+        if is_key(leaf):
+            return jax.random.wrap_key_data(copy_out(jax.random.key_data(leaf)), impl=jax.random.key_impl(leaf))
         # A CPU device may adopt a host buffer, so each gets its own: a step overwrites its state in place.
         return jax.device_put(np.stack([np.asarray(leaf)] * len(devices)), sharding)
 
@@ -35,11 +43,18 @@ def has_device_axis(leaf: Any) -> bool:
     return len(spec) > 0 and spec[0] is not None and leaf.shape[0] == leaf.sharding.num_devices
 
 
-def unreplicate(tree: Tree) -> Tree:
-    """Replace each replicated leaf by a NumPy copy of its first replica. Other leaves keep all their axes."""
+def unreplicate(tree: Tree, *, copy: bool = True) -> Tree:
+    """Replace each replicated leaf by a NumPy copy of its first replica. Other leaves keep all their axes.
+
+    Without `copy`, the result may be a view of a CPU device's memory, good only until the next step.
+    """
 
     def first_replica(leaf: Any) -> Any:
-        return np.array(leaf.addressable_shards[0].data)[0, ...] if has_device_axis(leaf) else leaf
+        if not has_device_axis(leaf):
+            return leaf
+        if is_key(leaf):
+            return jax.random.wrap_key_data(first_replica(jax.random.key_data(leaf)), impl=jax.random.key_impl(leaf))
+        return np.array(leaf.addressable_shards[0].data, copy=copy or None)[0, ...]
 
     return jax.tree.map(first_replica, tree)
 

@@ -1,0 +1,116 @@
+"""How each kind of object gives up its state and takes it back."""
+
+import copy
+import dataclasses
+import enum
+import functools
+import inspect
+import sys
+from collections.abc import Callable, Mapping
+from pathlib import PurePath
+from typing import Any, Literal
+
+import jax
+import numpy as np
+
+
+@dataclasses.dataclass(frozen=True)
+class Parts:
+    """An object, one level taken apart."""
+
+    state: Any
+    # Takes such a state and returns the object with it: the same object if it can change, or else a new one.
+    assemble: Callable[[Any], Any]
+    # How saved state must agree with `state`: in every leaf, in those that `state` has, or as the object sees fit.
+    fit: Literal["exact", "at least", "free"] = "exact"
+
+
+def take_apart(value: Any) -> Parts | None:
+    """The parts of anything but an array, a scalar or a built-in container. None if it has no state to be found."""
+    # An object of nnx's can exist only once nnx is imported, and importing it is slow.
+    nnx = sys.modules.get("flax.nnx")
+
+    if isinstance(value, enum.Enum):
+        return Parts(value.value, type(value))
+    if isinstance(value, PurePath):
+        return Parts(str(value), type(value))
+    if _is_code(value):
+        return None
+    if hasattr(value, "state_dict") and hasattr(value, "load_state_dict"):
+        return Parts(value.state_dict(), _in_place(value, value.load_state_dict), "free")
+    if nnx and isinstance(value, nnx.Pytree):
+        return Parts(nnx.state(value), _in_place(value, functools.partial(nnx.update, value)))
+    if isinstance(value, dict):
+        return Parts(dict(value), functools.partial(_dict_like, value))
+    if jax.tree_util.is_tree_node(type(value)):
+        return _pytree_node(value)
+    if isinstance(value, Mapping):
+        return Parts(dict(value), type(value))
+    if isinstance(value, list | tuple):
+        return Parts(list(value), type(value))
+    if hasattr(value, "model_dump") and hasattr(value, "model_validate"):
+        return Parts(value.model_dump(), value.model_validate, "free")
+    if isinstance(value, np.random.Generator):
+        bits = value.bit_generator
+        return Parts(bits.state, _in_place(value, functools.partial(setattr, bits, "state")), "free")
+    if _is_frozen(value):
+        return Parts(_attributes(value), lambda state: _set_attributes(copy.copy(value), state))
+    if hasattr(value, "__setstate__") and (state := value.__getstate__()) is not None:
+        return Parts(state, _in_place(value, value.__setstate__), "free")
+    if hasattr(value, "__array__"):
+        # Another library's tensor has attributes too, but its numbers are not among them.
+        return Parts(np.asarray(value), lambda array: array)
+    if hasattr(value, "__dict__") or hasattr(value, "__slots__"):
+        return Parts(_attributes(value), functools.partial(_set_attributes, value), "at least")
+    return None
+
+
+def _in_place(value: Any, load: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    def assemble(state: Any) -> Any:
+        load(state)
+        return value
+
+    return assemble
+
+
+def _dict_like(model: dict[Any, Any], state: dict[Any, Any]) -> dict[Any, Any]:
+    # A copy keeps what a subclass's constructor would need, such as a defaultdict's factory.
+    result = copy.copy(model)
+    result.clear()
+    result.update(state)
+    return result
+
+
+def _pytree_node(node: Any) -> Parts:
+    """A TrainState, a named tuple or the like, as a dict by field name. Its static fields stay with the template."""
+    keyed, structure = jax.tree.flatten_with_path(node, is_leaf=lambda path, _: bool(path), is_leaf_takes_path=True)
+    state = {_key_name(key): child for (key,), child in keyed}
+    return Parts(state, lambda saved: jax.tree.unflatten(structure, [saved[name] for name in state]))
+
+
+def _key_name(key: Any) -> Any:
+    return next((getattr(key, field) for field in ("name", "key", "idx") if hasattr(key, field)), str(key))
+
+
+def _is_frozen(value: Any) -> bool:
+    return dataclasses.is_dataclass(type(value)) and value.__dataclass_params__.frozen
+
+
+def _is_code(value: Any) -> bool:
+    if jax.tree_util.is_tree_node(type(value)):
+        return False
+    wrapper = isinstance(value, functools.partial) or (callable(value) and hasattr(value, "__wrapped__"))
+    return wrapper or inspect.isroutine(value) or inspect.isclass(value) or inspect.ismodule(value)
+
+
+def _attributes(value: Any) -> dict[str, Any]:
+    """An object's attributes and slots, without its functions: a file never holds code."""
+    state: Any = object.__getstate__(value)
+    in_dict, in_slots = state if isinstance(state, tuple) else (state, None)
+    return {name: child for name, child in {**(in_dict or {}), **(in_slots or {})}.items() if not _is_code(child)}
+
+
+def _set_attributes(value: Any, attributes: dict[str, Any]) -> Any:
+    for name, child in attributes.items():
+        object.__setattr__(value, name, child)
+    return value

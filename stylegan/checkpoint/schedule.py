@@ -1,0 +1,26 @@
+"""When the next periodic save is due."""
+
+from collections.abc import Callable, Iterable
+
+RETRY_SECONDS = 30
+
+
+class Schedule:
+    def __init__(self, periods: Iterable[int | None], every_minutes: float | None, clock: Callable[[], float]) -> None:
+        self._periods = [period for period in periods if period]
+        self._interval = every_minutes * 60 if every_minutes else float("inf")
+        self._clock = clock
+        self.restart(0)
+
+    def restart(self, step: int) -> None:
+        """Count from a step that has just been saved or restored."""
+        self._step = step
+        self._deadline = self._clock() + self._interval
+
+    def retry_soon(self) -> None:
+        self._deadline = min(self._deadline, self._clock() + RETRY_SECONDS)
+
+    def due(self, step: int) -> bool:
+        # A multiple that has been passed counts too, for a loop that takes several steps between two questions.
+        reached_multiple = any(step // period > self._step // period for period in self._periods)
+        return reached_multiple or self._clock() >= self._deadline

@@ -1,0 +1,123 @@
+"""From live objects on any device to a plain tree on the host."""
+
+import math
+from collections.abc import Iterable
+from typing import Any
+
+import jax
+import numpy as np
+
+from stylegan import parallel
+from stylegan.checkpoint import arrays, objects, trees
+from stylegan.checkpoint.errors import NonFiniteError
+from stylegan.errors import InputError
+
+MAX_DEPTH = 100
+FINITE_CHECK_ELEMENTS = 2**18
+
+
+def take(entries: dict[str, Any], *, replicated: bool, independent: bool) -> dict[str, Any]:
+    """The entries as a plain tree.
+
+    Args:
+        entries: Values by name.
+        replicated: Whether leaves that have a device axis lose it.
+        independent: Whether the tree must outlast the caller's next step. If not, it may share the caller's memory.
+    """
+    plain = _plain(entries, "", depth=0)
+    live = [leaf for _, leaf in trees.leaves(plain) if _is_array(leaf)]
+    data = [jax.random.key_data(leaf) if parallel.is_key(leaf) else leaf for leaf in live]
+    hosted = [np.asarray(array) for array in (parallel.unreplicate(data, copy=False) if replicated else data)]
+
+    if independent:
+        # What came from an accelerator is a copy already.
+        shared = [i for i, array in enumerate(data) if _is_in_host_memory(array)]
+        for i, copy in zip(shared, arrays.empty_like_all([hosted[i] for i in shared]), strict=True):
+            np.copyto(copy, hosted[i])
+            hosted[i] = copy
+
+    in_order = iter(hosted)
+
+    def on_host(leaf: Any) -> Any:
+        if parallel.is_key(leaf):
+            return trees.KeyData(str(jax.random.key_impl(leaf)), next(in_order))
+        return next(in_order) if _is_array(leaf) else leaf
+
+    return trees.map_leaves(on_host, plain)
+
+
+def check_finite(tree: dict[str, Any], allowed: Iterable[str]) -> None:
+    """Refuse NaN anywhere and infinity in arrays, outside the `allowed` paths.
+
+    A Python float may be infinite, since that is how a best score starts.
+    """
+    bad = [path for path, leaf in trees.leaves(tree) if not _is_finite(leaf) and not trees.matches(path, allowed)]
+    if bad:
+        others = f" and {len(bad) - 1} more" if len(bad) > 1 else ""
+        raise NonFiniteError(
+            f"Step {tree['step']} was not saved: there is NaN or infinity in {bad[0]}{others}. "
+            "Earlier checkpoints are untouched."
+        )
+
+
+def _is_array(leaf: Any) -> bool:
+    return isinstance(leaf, np.ndarray | jax.Array)
+
+
+def _is_in_host_memory(array: Any) -> bool:
+    return isinstance(array, np.ndarray) or any(device.platform == "cpu" for device in array.sharding.device_set)
+
+
+def _is_finite(leaf: Any) -> bool:
+    if isinstance(leaf, float):
+        return not math.isnan(leaf)
+    if not isinstance(leaf, np.ndarray) or not (leaf.dtype.kind in "fc" or arrays.is_extended(leaf.dtype)):
+        return True
+    flat, stride = leaf.reshape(-1), FINITE_CHECK_ELEMENTS
+    return all(np.isfinite(flat[start : start + stride]).all() for start in range(0, flat.size, stride))
+
+
+def _plain(value: Any, path: str, depth: int) -> Any:
+    """`value` in built-in containers and scalars, with its arrays still where they are."""
+    if depth > MAX_DEPTH:
+        raise InputError(f"Cannot save {path[:60]}...: it contains itself, or is nested over {MAX_DEPTH} deep.")
+    if type(value) in trees.SCALARS:
+        return value
+    if type(value) in trees.CONTAINERS:
+        items = trees.children(value).items()
+        plain = {_hashable(key, path): _plain(child, trees.join(path, key), depth + 1) for key, child in items}
+        return trees.with_children(value, plain)
+    if type(value) in (set, frozenset):
+        return type(value)(_hashable(member, path) for member in value)
+    if isinstance(value, jax.Array):
+        if value.is_deleted():
+            raise InputError(f"Cannot save {path}: it was donated or deleted. Save the value that the step returned.")
+        return value
+    if isinstance(value, np.ndarray | np.generic):
+        return _storable(value, path)
+    if parts := objects.take_apart(value):
+        return _plain(parts.state, path, depth + 1)
+    raise InputError(
+        f"Cannot save {path}, a {type(value).__name__}. A checkpoint holds arrays, plain data and objects made of "
+        "them. Leave it out, or give its owner state_dict and load_state_dict methods."
+    )
+
+
+def _storable(value: np.ndarray | np.generic, path: str) -> Any:
+    if isinstance(value, np.str_ | np.bytes_):
+        return value.item()
+    if isinstance(value, np.ma.MaskedArray):
+        raise InputError(f"Cannot save {path}, a masked array. Save its data and its mask as two arrays.")
+    if not arrays.is_storable(value.dtype):
+        raise InputError(f"Cannot save {path}, an array of dtype {value.dtype}. Use numbers, booleans or text.")
+    return np.asarray(value)
+
+
+def _hashable(key: Any, path: str) -> Any:
+    if isinstance(key, np.generic):
+        key = key.item()
+    if type(key) is tuple:
+        return tuple(_hashable(part, path) for part in key)
+    if type(key) not in trees.SCALARS:
+        raise InputError(f"Cannot save {path}: the key {key!r} is not text, a number or a tuple of them.")
+    return key

@@ -1,0 +1,111 @@
+"""Finding and reading a checkpoint wherever a user points: a run, a folder, a file or a URL. No lock is taken."""
+
+import os
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+
+import yaml
+
+from stylegan.checkpoint import stores, templates
+from stylegan.checkpoint.decoding import CheckpointFile
+from stylegan.checkpoint.download import download, is_web_url, without_query
+from stylegan.checkpoint.errors import DamagedCheckpointError
+from stylegan.checkpoint.folder import DEFAULT_PREFIX, FILE_NAME, Folder, explaining_read_errors, open_checkpoint
+from stylegan.checkpoint.stores import Location, Store
+from stylegan.checkpoint.trees import Selection
+from stylegan.errors import InputError
+
+T = TypeVar("T")
+
+
+def read_checkpoint(
+    source: Location,
+    *,
+    only: Iterable[str] | None = None,
+    ignore: Iterable[str] | None = None,
+    template: Mapping[str, Any] | None = None,
+) -> dict[str, Any]:
+    """Read a checkpoint as NumPy trees. This changes nothing, and is safe while a trainer is writing.
+
+    Args:
+        source: A file, a folder of checkpoints or a run folder, on a disk or in an object store; or an http(s) URL.
+            A folder gives its newest good checkpoint.
+        only: The entries or paths to read, such as `["params_ema_G", "state_D/params"]`. No other array is touched.
+        ignore: Entries or paths to leave out.
+        template: Objects by entry name, to check those entries against and rebuild them as.
+    """
+    return load(source, Selection(only, ignore), template or {}, templates.as_numpy)
+
+
+def load(
+    source: Location, selection: Selection, template: Mapping[str, Any], place: templates.Placement
+) -> dict[str, Any]:
+    location, saved = read_from(source, lambda file: (file.location, file.read(selection)))
+    templates.check(template, saved, selection, location)
+    return templates.rebuild_entries(template, saved, selection, place)
+
+
+def read_from(source: Location, read: Callable[[CheckpointFile], T]) -> T:
+    """Apply `read` to the checkpoint that `source` means."""
+    if is_web_url(source):
+        return _read_url(os.fspath(source), read)
+    with explaining_read_errors(os.fspath(source)):
+        folder = folder_at(source)
+        if folder is None:
+            with open_checkpoint(*stores.split(source)) as file:
+                return read(file)
+        search = folder.newest(read)
+    if search.found is None:
+        raise InputError(f"There is no checkpoint in {folder.store.root}.")
+    search.warn_of_damage()
+    return search.found[1]
+
+
+def folder_at(source: Location) -> Folder | None:
+    """The checkpoints of a run folder or a checkpoints folder. None if `source` is no folder."""
+    if is_web_url(source) or not (stores.is_remote(source) or Path(source).expanduser().is_dir()):
+        return None
+    store = stores.store_at(source)
+    names = store.names()
+    if stores.is_remote(source) and not names:
+        return None
+    if "config.yaml" in names and (configured := _configured_store(store)):
+        store = configured
+    elif "checkpoints" in names:
+        store = stores.store_at(store.locate("checkpoints"))
+
+    prefixes = {match["prefix"] for match in map(FILE_NAME.fullmatch, store.names()) if match}
+    if DEFAULT_PREFIX in prefixes or not prefixes:
+        return Folder(store)
+    if len(prefixes) > 1:
+        raise InputError(f"{store.root} has checkpoints of {' and '.join(sorted(prefixes))}. Name one of the files.")
+    return Folder(store, prefixes.pop())
+
+
+def _configured_store(run: Store) -> Store | None:
+    """The place that a run's config names for its checkpoints, if it names one and that holds anything."""
+    with run.open("config.yaml") as file:
+        text = file.read()
+    try:
+        directory = yaml.safe_load(text)["checkpoint"]["dir"]
+    except (yaml.YAMLError, TypeError, KeyError):
+        return None
+    if not isinstance(directory, str):
+        return None
+    store = stores.store_at(directory)
+    return store if store.names() else None
+
+
+def _read_url(url: str, read: Callable[[CheckpointFile], T]) -> T:
+    def read_copy(path: Path, reader: Callable[[CheckpointFile], Any]) -> Any:
+        with explaining_read_errors(str(path)), path.open("rb") as file:
+            return reader(CheckpointFile(file, without_query(url)))
+
+    cached = download(url, check=lambda path: read_copy(path, CheckpointFile.verify))
+    try:
+        return read_copy(cached, read)
+    except DamagedCheckpointError:
+        # It was good when it arrived, so the cache has spoilt it.
+        cached.unlink(missing_ok=True)
+        return read_copy(download(url, check=lambda path: read_copy(path, CheckpointFile.verify)), read)

@@ -1,0 +1,148 @@
+"""Where a folder of checkpoints lies: on a disk, or in an object store. Every failure is an OSError."""
+
+import contextlib
+import errno
+import io
+import os
+import re
+import secrets
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Protocol
+
+import filelock
+
+from stylegan.errors import InputError
+
+Location = str | os.PathLike[str]
+Pieces = Iterable[bytes | memoryview]
+
+
+class Store(Protocol):
+    """A folder, which need not exist until something is written to it."""
+
+    root: str
+
+    def locate(self, name: str) -> str:
+        """The path or URL of a file in the folder."""
+
+    def names(self) -> list[str]:
+        """What the folder holds at this moment."""
+
+    def open(self, name: str) -> contextlib.AbstractContextManager[io.BufferedIOBase]: ...
+
+    def write(self, name: str, pieces: Pieces) -> None:
+        """Create or replace a file durably. Whenever this is cut off, the name has all its old bytes or all its new."""
+
+    def move(self, name: str, new_name: str) -> None: ...
+
+    def delete(self, name: str) -> None: ...
+
+    def claim(self, prefix: str) -> contextlib.AbstractContextManager[None]:
+        """Become the one writer of the files with this prefix, and clear away what a killed writer left."""
+
+
+def is_remote(location: Location) -> bool:
+    return re.match(r"[a-z][a-z0-9+]+://", os.fspath(location)) is not None
+
+
+def store_at(location: Location) -> Store:
+    if not is_remote(location):
+        return DiskStore(Path(location))
+    from stylegan.checkpoint.object_store import ObjectStore  # fsspec is slow to import.
+
+    return ObjectStore(os.fspath(location))
+
+
+def split(location: Location) -> tuple[Store, str]:
+    """The folder that holds a file, and the file's name."""
+    if is_remote(location):
+        parent, _, name = os.fspath(location).rstrip("/").rpartition("/")
+        return store_at(parent), name
+    path = Path(location).expanduser()
+    return DiskStore(path.parent), path.name
+
+
+class DiskStore:
+    def __init__(self, directory: Path) -> None:
+        self._directory = directory.expanduser().absolute()
+        self.root = str(self._directory)
+
+    def locate(self, name: str) -> str:
+        return str(self._directory / name)
+
+    def names(self) -> list[str]:
+        try:
+            return [path.name for path in self._directory.iterdir()]
+        except FileNotFoundError:
+            return []
+
+    def open(self, name: str) -> io.BufferedReader:
+        return (self._directory / name).open("rb")
+
+    def write(self, name: str, pieces: Pieces) -> None:
+        _make_directory(self._directory)
+        temporary = self._directory / f".{name}.{secrets.token_hex(4)}.tmp"
+        try:
+            with temporary.open("xb") as file:
+                for piece in pieces:
+                    file.write(piece)
+                file.flush()
+                os.fsync(file.fileno())
+            temporary.replace(self._directory / name)
+        except BaseException:
+            with contextlib.suppress(OSError):
+                temporary.unlink()
+            raise
+        _sync_directory(self._directory)
+
+    def move(self, name: str, new_name: str) -> None:
+        destination = self._directory / new_name
+        _make_directory(destination.parent)
+        (self._directory / name).rename(destination)
+        _sync_directory(destination.parent)
+        _sync_directory(self._directory)
+
+    def delete(self, name: str) -> None:
+        (self._directory / name).unlink(missing_ok=True)
+
+    @contextlib.contextmanager
+    def claim(self, prefix: str) -> Iterator[None]:
+        _make_directory(self._directory)
+        # The kernel drops this lock when its holder dies, so one is never stale.
+        lock = filelock.FileLock(self._directory / f".{prefix}.lock", blocking=False, thread_local=False)
+        try:
+            lock.acquire()
+        except filelock.Timeout:
+            raise InputError(
+                f"Another run is writing checkpoints to {self.root}. Stop it first, or use another folder."
+            ) from None
+        try:
+            temporary = re.compile(rf"\.{re.escape(prefix)}_[^_]+\.pickle\.[0-9a-f]{{8}}\.tmp")
+            for name in filter(temporary.fullmatch, self.names()):
+                self.delete(name)
+            yield
+        finally:
+            lock.release()
+
+
+def _make_directory(directory: Path) -> None:
+    if not directory.is_dir():
+        _make_directory(directory.parent)
+        directory.mkdir(exist_ok=True)
+        _sync_directory(directory.parent)
+
+
+def _sync_directory(directory: Path) -> None:
+    """Make a change of names last through a power cut."""
+    try:
+        descriptor = os.open(directory, os.O_RDONLY)
+    except PermissionError:
+        return  # Windows opens no folder.
+    try:
+        os.fsync(descriptor)
+    except OSError as error:
+        if error.errno not in (errno.EINVAL, errno.ENOTSUP):  # Some network file systems cannot sync a folder.
+            raise
+    finally:
+        os.close(descriptor)

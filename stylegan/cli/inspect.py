@@ -1,0 +1,84 @@
+"""`stylegan inspect`: list a run's checkpoints, or show one."""
+
+import math
+from json import dumps
+from typing import Any
+
+import tyro
+
+from stylegan.errors import StyleGANError
+
+
+def inspect(network: tyro.conf.Positional[str], verify: bool = False, json: bool = False) -> None:
+    """List a run's checkpoints, or show one checkpoint's step, config and sizes.
+
+    Args:
+        network: A run folder, a folder of checkpoints, a checkpoint or a URL.
+        verify: Check every byte, and fail if any checkpoint is damaged.
+        json: Print JSON in place of text.
+    """
+    from stylegan.checkpoint.summary import summarize
+
+    summary = _printable(summarize(network, verify=verify))
+    if json:
+        print(dumps(summary, indent=2))
+    elif "checkpoints" in summary:
+        _print_folder(summary)
+    else:
+        _print_file(summary)
+
+    failed = [row["file"] for row in summary.get("checkpoints", []) if row["problem"]]
+    if verify and failed:
+        raise StyleGANError(f"Not verified: {', '.join(failed)}.")
+    if verify and summary.get("checkpoints") == []:
+        raise StyleGANError(f"Every checkpoint in {summary['path']} has been set aside as damaged.")
+
+
+def _print_folder(summary: dict[str, Any]) -> None:
+    print(summary["path"])
+    rows = [(row["file"], _or_dash(row["step"]), _size(row["bytes"]), row["status"]) for row in summary["checkpoints"]]
+    rows += [(name, "-", "-", "set aside") for name in summary["set_aside"]]
+    _print_table([("file", "step", "size", "status"), *rows])
+    for row in summary["checkpoints"]:
+        if row["problem"]:
+            print(row["problem"])
+
+
+def _print_file(summary: dict[str, Any]) -> None:
+    import yaml
+
+    print(summary["path"])
+    print(f"step {summary['step']}, format {summary['format_version']}, {_size(summary['bytes'])}, {summary['status']}")
+    rows = [(name, str(entry["arrays"]), _size(entry["bytes"])) for name, entry in summary["entries"].items()]
+    _print_table([("entry", "arrays", "size"), *rows])
+    for name in ("config", "meta"):
+        if summary.get(name):
+            print(yaml.safe_dump({name: summary[name]}, sort_keys=False, allow_unicode=True), end="")
+
+
+def _print_table(rows: list[tuple[str, ...]]) -> None:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        print("  " + "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
+
+
+def _or_dash(value: int | None) -> str:
+    return "-" if value is None else str(value)
+
+
+def _size(count: int | None) -> str:
+    from rich.filesize import decimal
+
+    return "-" if count is None else decimal(count)
+
+
+def _printable(value: Any) -> Any:
+    """`value` in the types that JSON has. A config may hold any that a checkpoint can."""
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    if isinstance(value, dict):
+        return {str(key): _printable(child) for key, child in value.items()}
+    if isinstance(value, list | tuple | set | frozenset):
+        return [_printable(child) for child in value]
+    is_json = value is None or isinstance(value, int | str) or (isinstance(value, float) and math.isfinite(value))
+    return value if is_json else str(value)
