@@ -1,0 +1,153 @@
+"""A data set: every usable image of a source at one shape, with its label, by index."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+import xxhash
+from numpy.typing import ArrayLike, NDArray
+
+from stylegan.config.data import DataConfig
+from stylegan.console import progress
+from stylegan.data.cache import NOT_CACHED, Entry, PixelCache, RowReader, digest_of
+from stylegan.data.decoding import Decoded, Target, UnreadableImageError, decode, quiet_pillow, unreadable_on_failure
+from stylegan.data.info import DatasetInfo
+from stylegan.data.labels import Labels
+from stylegan.data.report import Report
+from stylegan.data.sources import Source, open_source
+from stylegan.data.target import choose_target
+from stylegan.data.threads import parallel_map
+from stylegan.errors import InputError
+
+
+class Dataset:
+    """Images and labels by index. Made by `open_dataset`; safe to read from several threads."""
+
+    def __init__(self, info: DatasetInfo, labels: Labels, pixels: "_Pixels") -> None:
+        self.info = info
+        self._labels = labels
+        self._pixels = pixels
+
+    def __len__(self) -> int:
+        return self.info.count
+
+    def images(self, indices: ArrayLike) -> NDArray[np.uint8]:
+        """A new array [n, height, width, channels] for n indices."""
+        return self._pixels.load(np.asarray(indices, np.intp))
+
+    def labels(self, indices: ArrayLike) -> NDArray[np.float32]:
+        """[n, label_dim] for n indices: one-hot for classes, vectors as they were given, and empty without labels."""
+        return self._labels.vectors(indices)
+
+
+def open_dataset(config: DataConfig, *, write_cache: bool = True) -> Dataset:
+    """Find, check and decode the images, and log a summary. Raises InputError if they cannot be trained on.
+
+    Args:
+        config: Where the images are. A resolution, channels or labels left as None follow the images.
+        write_cache: If false, nothing is written and the images are only listed, which is quick. A damaged file
+            then goes unnoticed until it is asked for, and the fingerprint is empty.
+    """
+    with quiet_pillow():
+        source = open_source(config)
+        target = choose_target(source, config)
+        report = Report(source)
+        if write_cache:
+            cache = PixelCache(target)
+            found = _read_all(source, target, cache, report)
+            labels = report.conclude(target)
+            entries = [found[index] for index in report.used]
+            fingerprint = _fingerprint(entries, labels, target)
+            pixels = _Pixels(source, target, report.used, [entry.row for entry in entries], cache.reader)
+        else:
+            report.used.extend(range(len(source.names)))
+            labels = report.conclude(target, decoded=False)
+            fingerprint = ""
+            pixels = _Pixels(source, target, report.used, [NOT_CACHED] * len(report.used), None)
+    info = DatasetInfo(
+        target.width, target.height, target.channels, labels.dim, labels.class_names, len(report.used), fingerprint
+    )
+    return Dataset(info, labels, pixels)
+
+
+def _read_all(source: Source, target: Target, cache: PixelCache, report: Report) -> dict[int, Entry]:
+    """An entry for each readable image, by its index in the source. Only what the cache lacks is read or decoded."""
+    found: dict[int, Entry] = {}
+
+    def use(index: int, entry: Entry) -> None:
+        found[index] = entry
+        report.use(index, converted=entry.converted, upscaled=entry.upscaled)
+
+    def read(index: int) -> tuple[bytes, Decoded | None] | UnreadableImageError:
+        try:
+            with unreadable_on_failure():
+                content = source.read(index)
+            digest = digest_of(content)
+            return digest, None if cache.by_digest(digest) else decode(content, target)
+        except UnreadableImageError as reason:
+            return reason
+
+    new = []
+    for index in range(len(source.names)):
+        if entry := cache.by_stamp(source.stamp(index)):
+            use(index, entry)
+        else:
+            new.append(index)
+    if not new:
+        return found
+    with (
+        cache.writing(),
+        progress("Decoding images", len(new)) as advance,
+        parallel_map(read, new, item_bytes=source.typical_bytes + math.prod(target.shape)) as outcomes,
+    ):
+        for done, (index, outcome) in enumerate(zip(new, outcomes, strict=True), 1):
+            if isinstance(outcome, UnreadableImageError):
+                report.skip(index, str(outcome))
+            else:
+                use(index, cache.add(source.stamp(index), *outcome, still_to_come=len(new) - done))
+            advance(1)
+    return found
+
+
+def _fingerprint(entries: Sequence[Entry], labels: Labels, target: Target) -> str:
+    """Holds no path or date, so it survives moving, copying and zipping the data. Checkpoints store it."""
+    settings = f"{target.width} {target.height} {target.channels} {target.fit} {target.background}"
+    fingerprint = xxhash.xxh3_128(settings.encode())
+    fingerprint.update(b"".join(entry.digest for entry in entries))
+    fingerprint.update(labels.values.tobytes())
+    return fingerprint.hexdigest()
+
+
+class _Pixels:
+    """Takes each image from the cache, or decodes it anew if it is not there. Both give the same pixels."""
+
+    def __init__(
+        self, source: Source, target: Target, used: Sequence[int], rows: Sequence[int], reader: RowReader | None
+    ) -> None:
+        self._target = target
+        self._used, self._rows = np.array(used), np.array(rows)
+        self._reader = reader
+        self._source = source if NOT_CACHED in rows else None  # Its list of files is large, and its zip is open.
+
+    def load(self, indices: NDArray[np.intp]) -> NDArray[np.uint8]:
+        images = np.empty((len(indices), *self._target.shape), np.uint8)
+        rows = self._rows[indices]
+        if self._reader:
+            for image, row in zip(images, rows.tolist(), strict=True):
+                if row != NOT_CACHED:
+                    self._reader.read_into(image, row)
+        if self._source and (places := np.flatnonzero(rows == NOT_CACHED)).size:
+            images[places] = _decode_again(self._source, self._target, self._used[indices[places]].tolist())
+        return images
+
+
+def _decode_again(source: Source, target: Target, indices: Sequence[int]) -> list[NDArray[np.uint8]]:
+    def pixels(index: int) -> NDArray[np.uint8]:
+        try:
+            with unreadable_on_failure():
+                return decode(source.read(index), target).pixels
+        except UnreadableImageError as reason:
+            raise InputError(f"Cannot read {source.names[index]} in {source.path}: {reason}.") from reason
+
+    with parallel_map(pixels, indices, item_bytes=source.typical_bytes + math.prod(target.shape)) as results:
+        return list(results)

@@ -1,0 +1,16 @@
+"""Counts and lists as they read in a message."""
+
+from collections.abc import Iterable
+
+
+def counted(number: int, noun: str, plural: str | None = None) -> str:
+    """As in `1 image` or `2,000 images`."""
+    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
+
+
+def listed(items: Iterable[str], limit: int = 10, separator: str = ", ") -> str:
+    """The first `limit` items, and how many more there are."""
+    shown = list(items)
+    if len(shown) > limit:
+        shown[limit:] = [f"and {len(shown) - limit:,} more"]
+    return separator.join(shown)

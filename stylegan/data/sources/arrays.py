@@ -1,0 +1,126 @@
+"""Images in a NumPy .npy or .npz file."""
+
+import logging
+import struct
+import zipfile
+import zlib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stylegan.data.labels import Labels, labels_from_names, labels_from_numbers, no_labels
+from stylegan.data.phrases import listed
+from stylegan.data.sources.source import Source, file_stamp, padded_if_mnist
+from stylegan.errors import InputError
+
+log = logging.getLogger(__name__)
+
+_IMAGE_KEYS = ("images", "image", "x", "x_train", "train_images", "data", "arr_0")
+_LABEL_KEYS = ("labels", "label", "y", "y_train", "train_labels", "targets", "arr_1")
+_ZIP_LOCAL_HEADER = struct.Struct("<26xHH")  # Ends with the lengths of the name and the extra field that follow it.
+
+
+def open_arrays(path: Path, want_labels: bool | None) -> Source:
+    """One array of images, and in an .npz perhaps one of labels. Only a compressed array is loaded into memory."""
+    stamp = f"{path.resolve()} {file_stamp(path.stat())}"
+    try:
+        stored, stored_labels = _load(path, want_labels)
+    except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+        raise InputError(f"{path} is damaged, or is not a NumPy file of plain numbers: {error}") from error
+    images = _channels_last(stored, path)
+    black, white = _value_range(images, path)
+
+    def read(index: int) -> NDArray[np.uint8]:
+        pixels = images[index]
+        if pixels.dtype != np.uint8:
+            pixels = np.rint((pixels.astype(np.float32) - black) * (255 / (white - black))).astype(np.uint8)
+        return padded_if_mnist(np.ascontiguousarray(pixels))
+
+    return Source(
+        path=str(path),
+        names=[f"image {index}" for index in range(len(images))],
+        read=read,
+        stamp=lambda index: f"{stamp} {index}",
+        labels=no_labels(len(images)) if stored_labels is None else _labels(stored_labels, len(images), path),
+        typical_bytes=images[0].nbytes,
+    )
+
+
+def _load(path: Path, want_labels: bool | None) -> tuple[NDArray[Any], NDArray[Any] | None]:
+    if not zipfile.is_zipfile(path) or path.suffix.lower() == ".npy":
+        return np.lib.format.open_memmap(path, mode="r"), None
+    with np.load(path) as archive:
+        keys = {key.lower(): key for key in archive.files}
+        image_key = archive.files[0] if len(keys) == 1 else _first_of(_IMAGE_KEYS, keys)
+        if image_key is None:
+            raise InputError(f"{path} holds no array called images. It holds: {listed(archive.files) or 'nothing'}.")
+        label_key = None if want_labels is False or len(keys) == 1 else _first_of(_LABEL_KEYS, keys)
+        if want_labels is None and label_key is None and len(keys) > 1:
+            log.warning(
+                f"{path} is used without labels: none of its arrays ({listed(archive.files)}) is called labels."
+            )
+        mapped = _map_member(path, archive.zip.getinfo(f"{image_key}.npy"))
+        return archive[image_key] if mapped is None else mapped, archive[label_key] if label_key else None
+
+
+def _first_of(wanted: tuple[str, ...], keys: Mapping[str, str]) -> str | None:
+    return next((keys[key] for key in wanted if key in keys), None)
+
+
+def _map_member(path: Path, member: zipfile.ZipInfo) -> NDArray[Any] | None:
+    """An uncompressed member of an .npz, mapped where it lies. NumPy itself maps only .npy files."""
+    if member.compress_type != zipfile.ZIP_STORED:
+        return None
+    with path.open("rb") as file:
+        file.seek(member.header_offset)
+        file.seek(sum(_ZIP_LOCAL_HEADER.unpack(file.read(_ZIP_LOCAL_HEADER.size))), 1)
+        if np.lib.format.read_magic(file) != (1, 0):
+            return None
+        shape, fortran_order, dtype = np.lib.format.read_array_header_1_0(file)
+        if dtype.hasobject or 0 in shape:
+            return None
+        return np.memmap(path, dtype, "r", file.tell(), shape, "F" if fortran_order else "C")
+
+
+def _channels_last(stored: NDArray[Any], path: Path) -> NDArray[Any]:
+    """A view [n, height, width] or [n, height, width, 2 to 4]."""
+    images = np.asarray(stored)
+    if images.ndim == 4 and images.shape[3] > 4 >= images.shape[1]:
+        images = np.moveaxis(images, 1, 3)
+    is_stack = images.ndim in (3, 4) and min(images.shape[1:3]) > 4 and max(images.shape[3:], default=1) <= 4
+    if not is_stack or not images.size or images.dtype.kind not in "biuf":
+        raise InputError(
+            f"{path} holds {stored.dtype} of shape {stored.shape}, which is not a stack of images. Expected numbers "
+            "of shape (count, height, width), with or without an axis of 1 to 4 channels, last or after the count."
+        )
+    return images[..., 0] if images.shape[3:] == (1,) else images
+
+
+def _value_range(images: NDArray[Any], path: Path) -> tuple[int, int]:
+    """The values of black and white: the narrowest of the usual ranges that holds the whole array."""
+    if images.dtype == np.uint8:
+        return 0, 255
+    low, high = float(images.min()), float(images.max())
+    for black, white in (0, 1), (-1, 1), (0, 255), (0, 65535):
+        rounding = (white - black) / 1000 if images.dtype.kind == "f" else 0  # Below half a grey level.
+        if black - rounding <= low and high <= white + rounding:
+            return black, white
+    raise InputError(
+        f"{path} holds values from {low:g} to {high:g}. Pixels must be finite, and run from 0 to 1, -1 to 1, "
+        "0 to 255, or 0 to 65535."
+    )
+
+
+def _labels(values: NDArray[Any], count: int, path: Path) -> Labels:
+    if values.shape[:1] != (count,):
+        raise InputError(f"{path} holds {count:,} images, but labels of shape {values.shape}.")
+    if values.shape[1:] == (1,) and values.dtype.kind != "f":  # Keras stores class numbers as a column.
+        values = values[:, 0]
+    if values.ndim == 1 and values.dtype.kind in "SU":
+        return labels_from_names(
+            [name.decode(errors="replace") if isinstance(name, bytes) else name for name in values.tolist()]
+        )
+    return labels_from_numbers(values, str(path))
