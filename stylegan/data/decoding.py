@@ -5,6 +5,7 @@ import dataclasses
 import functools
 import io
 import os
+import struct
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
@@ -13,7 +14,7 @@ from typing import IO, NamedTuple
 import numpy as np
 import pi_heif
 from numpy.typing import NDArray
-from PIL import Image, ImageCms, ImageColor, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageCms, ImageColor, ImageOps, UnidentifiedImageError
 
 from stylegan.config.data import Fit
 from stylegan.errors import InputError
@@ -23,6 +24,8 @@ MAX_PIXELS = 300_000_000
 # Only raster formats: Pillow would hand some others, such as EPS, to an outside program.
 _FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "AVIF", "HEIF", "PPM", "JPEG2000")
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
+_SIDEWAYS = (5, 6, 7, 8)  # EXIF orientations that swap width and height.
+_DAMAGED_EXIF = (SyntaxError, TypeError, ValueError, AttributeError, struct.error)  # The pixels are still good.
 _JPEG_DRAFT_MARGIN = 3  # libjpeg's fast reduction stops this far above the target; Lanczos does the rest.
 
 pi_heif.register_heif_opener()
@@ -53,7 +56,7 @@ class Target:
 
 
 class Header(NamedTuple):
-    """What an image says of itself before it is decoded. The size is as stored, before any rotation."""
+    """What an image says of itself before it is decoded. The size is the upright one."""
 
     width: int
     height: int
@@ -98,23 +101,30 @@ def is_image(file: IO[bytes]) -> bool:
 def read_header(content: Content) -> Header:
     """Raises UnreadableImageError."""
     with unreadable_on_failure(), _open(content) as image:
-        return Header(image.width, image.height, grey=Image.getmodebase(image.mode) == "L" and image.mode != "P")
+        width, height = image.size
+        with contextlib.suppress(*_DAMAGED_EXIF):
+            if "exif" in image.info and image.getexif().get(ExifTags.Base.Orientation) in _SIDEWAYS:
+                width, height = height, width
+        return Header(width, height, grey=Image.getmodebase(image.mode) == "L" and image.mode != "P")
 
 
 def decode(content: Content, target: Target) -> Decoded:
     """The first frame of an image, fitted to the target. Raises UnreadableImageError."""
     with unreadable_on_failure(), _open(content) as stored:
-        stored_mode, profile = stored.mode, stored.info.get("icc_profile")
+        converted = stored.mode != _MODES[target.channels] or "transparency" in stored.info
+        profile = stored.info.get("icc_profile")
         least = _JPEG_DRAFT_MARGIN * max(target.width, target.height)
         stored.draft(None, (least, least))
-        ImageOps.exif_transpose(stored, in_place=True)
+        stored.load()
+        with contextlib.suppress(*_DAMAGED_EXIF):
+            ImageOps.exif_transpose(stored, in_place=True)
         image, upscaled = _resized(_eight_bit(stored), target)
         # Colour comes after resizing, when there are far fewer pixels to convert.
         to_srgb = _srgb_transform(profile, image.mode.removesuffix("A")) if isinstance(profile, bytes) else None
         if to_srgb:
             image = _recoloured(image, to_srgb)
         pixels = np.array(_on_background(image, target)).reshape(target.shape)
-    return Decoded(pixels, converted=stored_mode != _MODES[target.channels] or bool(to_srgb), upscaled=upscaled)
+    return Decoded(pixels, converted=converted or bool(to_srgb), upscaled=upscaled)
 
 
 @contextlib.contextmanager

@@ -34,7 +34,8 @@ class DatasetInfo:
     def from_dict(cls, values: Mapping[str, Any]) -> Self:
         """The inverse of `to_dict`. Keys that a later version added are passed over."""
         known = {field.name: values[field.name] for field in dataclasses.fields(cls)}
-        return cls(**known | {"class_names": tuple(known["class_names"])})
+        known["class_names"] = tuple(known["class_names"])
+        return cls(**known)
 
     def check_resume(self, saved: "DatasetInfo") -> None:
         """Raise InputError unless a run trained on `saved` can continue on this data. Warn if the images differ."""

@@ -37,6 +37,10 @@ def _open_by_kind(config: DataConfig) -> Source:
         source = open_arrays(bundled("data") / f"{_SAMPLE}.npz", config.labels)
         labels = Labels(source.labels.values, _SAMPLE_CLASSES) if source.labels.dim else source.labels
         return dataclasses.replace(source, path=_SAMPLE, labels=labels)
+    if config.path.startswith("tfds:"):
+        from stylegan.data.sources.tfds import open_tfds  # TFDS is slow to import.
+
+        return open_tfds(config.path.removeprefix("tfds:"), config)
     path = Path(config.path)
     if not path.exists():
         where = "" if path.is_absolute() else f" in {Path.cwd()}"

@@ -27,7 +27,8 @@ _SPLIT_FOLDERS = frozenset({"train", "training", "val", "valid", "validation", "
 
 def open_files(path: Path, want_labels: bool | None) -> Source:
     tree = list_tree(path)
-    images, others = [], []
+    images: list[File] = []
+    others: list[File] = []
     for file in tree.files:
         (images if _is_image_file(file, tree) else others).append(file)
     manifests = [file for file in others if posixpath.basename(file.name).lower() == dataset_json.NAME]

@@ -1,0 +1,77 @@
+"""`stylegan prepare`: convert images to the data set zip that NVIDIA's trainers read."""
+
+from pathlib import Path
+from typing import Literal
+
+from stylegan.errors import InputError
+
+
+def prepare(
+    source: str,
+    dest: str,
+    resolution: str | None = None,
+    fit: Literal["crop", "pad", "stretch"] = "crop",
+    channels: Literal[1, 3, 4] | None = None,
+    labels: bool = True,
+    background: str = "white",
+    overwrite: bool = False,
+    width: int | None = None,
+    height: int | None = None,
+    transform: Literal["center-crop"] | None = None,
+    tfds_split: str = "train",
+    tfds_dir: str | None = None,
+    tfds_image_key: str | None = None,
+    tfds_label_key: str | None = None,
+) -> None:
+    """Convert images to a data set zip in NVIDIA's format. Training does not need this step.
+
+    Args:
+        source: A folder, a zip, an .npz or .npy file, tfds:NAME, or fashion-mnist-2k.
+        dest: The zip to write.
+        resolution: Image size in pixels: 256, or width by height as in 64x32. By default it follows the images.
+        fit: How an image of another shape is fitted.
+        channels: 1 for grey, 3 for RGB, 4 for RGBA. By default 1 if the images are grey, and otherwise 3.
+        labels: Whether to keep the labels, if the source has any.
+        background: The colour behind transparent pixels and in padding: a CSS name, or "#rrggbb" in quotes.
+        overwrite: Replace the zip if it exists.
+        width: With --height, NVIDIA's spelling of --resolution.
+        height: With --width, NVIDIA's spelling of --resolution.
+        transform: NVIDIA's spelling of --fit crop.
+        tfds_split: The split of a tfds:NAME data set.
+        tfds_dir: The folder of prepared TFDS data sets.
+        tfds_image_key: The TFDS feature that holds the image.
+        tfds_label_key: The TFDS feature that holds the label.
+    """
+    import pydantic
+
+    from stylegan.config.data import DataConfig
+
+    if width is not None or height is not None:
+        if width is None or height is None or resolution is not None:
+            raise InputError("Give the size either as --resolution, or as both --width and --height.")
+        resolution = f"{width}x{height}"
+    if transform and fit != "crop":
+        raise InputError(f"--transform {transform} means --fit crop, but --fit {fit} was given too. Keep one.")
+    try:
+        config = DataConfig(
+            path=source,
+            resolution=resolution,
+            fit=fit,
+            channels=channels,
+            labels=None if labels else False,
+            background=background,
+            tfds_split=tfds_split,
+            tfds_dir=tfds_dir,
+            tfds_image_key=tfds_image_key,
+            tfds_label_key=tfds_label_key,
+        )
+    except pydantic.ValidationError as error:
+        problem = error.errors()[0]
+        flag = "source" if problem["loc"][0] == "path" else str(problem["loc"][0]).replace("_", "-")
+        raise InputError(f"--{flag}: {problem['msg'].removeprefix('Value error, ')}") from error
+
+    from stylegan.data.phrases import counted
+    from stylegan.data.preparing import write_zip
+
+    count = write_zip(config, Path(dest).expanduser(), overwrite=overwrite)
+    print(f"Wrote {counted(count, 'image')} to {dest}")
