@@ -12,10 +12,9 @@ from typing import Any
 import numpy as np
 import tensorflow_datasets as tfds
 import xxhash
-from google.protobuf.message import DecodeError
 from PIL import Image
 from tensorflow_datasets.core import read_only_builder
-from tensorflow_datasets.proto.tf_example_pb2 import Example
+from tensorflow_datasets.proto import tf_example_pb2
 
 from stylegan.config.data import DataConfig
 from stylegan.console import progress
@@ -27,8 +26,18 @@ from stylegan.errors import InputError
 
 
 def open_tfds(name: str, config: DataConfig) -> Source:
-    """Records are parsed here, not decoded by TFDS, so that their images are read as any other file is."""
+    """`name` is as TFDS spells it, perhaps with a config and a version: `lsun/bedroom:3.1.0`."""
     folder = Path(config.tfds_dir or os.environ.get("TFDS_DATA_DIR") or "~/tensorflow_datasets").expanduser()
+    try:
+        return _source(name, config, folder)
+    except (InputError, MemoryError):
+        raise
+    except Exception as error:  # TFDS, protobuf and the record readers each have their own kinds for damaged files.
+        raise InputError(f"Cannot read {config.path} in {folder}, whose files may be damaged: {error}") from error
+
+
+def _source(name: str, config: DataConfig, folder: Path) -> Source:
+    """Records are parsed here, not decoded by TFDS, so that their images are read as any other file is."""
     info, records = _open_split(name, config.tfds_split, folder)
     features = _flattened(info.features)
     image_key = _image_key(features, config)
@@ -64,7 +73,7 @@ def _open_split(name: str, split: str, folder: Path) -> tuple[Any, Sequence[byte
     except (tfds.core.DatasetNotFoundError, ValueError) as error:
         found = sorted(str(file.parent.relative_to(folder)) for file in folder.glob("*/**/dataset_info.json"))
         raise InputError(
-            f"No prepared TFDS data set {name!r} is in {folder}, which holds {listed(found) or 'none'}. "
+            f"No readable, prepared TFDS data set {name!r} is in {folder}, which holds {listed(found) or 'none'}. "
             f"Set data.tfds_dir, or prepare it there:\n  {_prepare_command(name, folder)}"
         ) from error
     info = builder.info
@@ -103,10 +112,7 @@ def _read_tfrecords(parts: Sequence[Any]) -> list[bytes]:
         tf.config.set_visible_devices([], "GPU")  # TensorFlow would take the memory that JAX needs.
     records: list[bytes] = []
     for part in parts:
-        try:
-            records.extend(tf.data.TFRecordDataset(part.filename).skip(part.skip).take(part.take).as_numpy_iterator())
-        except tf.errors.OpError as error:
-            raise InputError(f"Cannot read {part.filename}: {error.message}") from error
+        records.extend(tf.data.TFRecordDataset(part.filename).skip(part.skip).take(part.take).as_numpy_iterator())
     return records
 
 
@@ -164,10 +170,7 @@ def _labels(records: Sequence[bytes], key: str, feature: Any, path: str) -> Labe
     values = []
     with progress("Reading labels", len(records)) as advance:
         for index in range(len(records)):
-            try:
-                values.append(_values(records[index], key))
-            except (RuntimeError, IndexError, DecodeError) as error:
-                raise InputError(f"Record {index:,} of {path} is damaged ({error}). Prepare the data again.") from error
+            values.append(_values(records[index], key))
             advance(1)
     labels = np.array(values).reshape(len(records), -1)
     if feature.shape == ():
@@ -179,5 +182,5 @@ def _labels(records: Sequence[bytes], key: str, feature: Any, path: str) -> Labe
 
 
 def _values(record: bytes, key: str) -> list[Any]:
-    feature = Example.FromString(record).features.feature[key]
+    feature = tf_example_pb2.Example.FromString(record).features.feature[key]
     return list(getattr(feature, feature.WhichOneof("kind") or "bytes_list").value)
