@@ -1,14 +1,20 @@
 """The labels of a data set: a class or a vector for each image."""
 
+import collections
 import dataclasses
+import logging
 import re
+import unicodedata
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from stylegan.data.phrases import listed
 from stylegan.errors import InputError
+
+log = logging.getLogger(__name__)
 
 _MAX_CLASSES = 100_000  # A larger number is an identifier, and its one-hot vectors would fill the memory.
 
@@ -41,8 +47,19 @@ def labels_from_names(names: Sequence[str]) -> Labels:
     classes = sorted(set(names))
     if all(re.fullmatch("[0-9]+", name) for name in classes):
         classes.sort(key=int)
+    _warn_of_lookalikes(classes)
     index = {name: number for number, name in enumerate(classes)}
     return Labels(np.array([index[name] for name in names], np.int64), tuple(classes))
+
+
+def _warn_of_lookalikes(classes: Sequence[str]) -> None:
+    """`Rose` beside `rose.` is probably a slip, but `A` and `a` may well be two classes, so they are not merged."""
+    spellings = collections.defaultdict(list)
+    for name in classes:
+        letters = "".join(filter(str.isalnum, unicodedata.normalize("NFKC", name).casefold()))
+        spellings[letters or name].append(name)
+    if alike := [" and ".join(map(repr, names)) for names in spellings.values() if len(names) > 1]:
+        log.warning(f"Class names that differ only in case or punctuation stay separate classes: {listed(alike)}.")
 
 
 def labels_from_numbers(values: NDArray[Any], origin: str, class_names: Sequence[str] = ()) -> Labels:

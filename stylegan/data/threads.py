@@ -12,6 +12,7 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _MAX_THREADS = 16  # Each may hold a whole decoded photo.
+_MIN_PARALLEL_BYTES = 32 * 1024  # Smaller images are mostly Python's work, where threads only hinder each other.
 _TASK_BYTES = 256 * 1024
 _MAX_TASK_ITEMS = 64
 
@@ -39,7 +40,7 @@ def parallel_map(
     still short enough to wait for after Ctrl-C.
     """
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    threads = min(cores, _MAX_THREADS)
+    threads = min(cores, _MAX_THREADS) if item_bytes >= _MIN_PARALLEL_BYTES else 1
     group_size = max(1, min(_TASK_BYTES // max(item_bytes, 1), _MAX_TASK_ITEMS))
     remaining = iter(items)
     groups = iter(lambda: list(itertools.islice(remaining, group_size)), [])

@@ -55,6 +55,12 @@ def test_labels_may_be_names(labelled):
     assert classes(labelled(manifest(["rose", "nan", "rose "]))) == ["rose", "nan", "rose"]
 
 
+@pytest.mark.parametrize("slip", ["ROSE", "rose.", "ｒｏｓｅ"])
+def test_names_that_look_alike_stay_apart_with_a_warning(labelled, log, slip):
+    assert classes(labelled(manifest(["rose", slip, "rose"]))) == ["rose", slip, "rose"]
+    assert "differ only in case or punctuation" in log.text
+
+
 @pytest.mark.parametrize("labels", [[2, 0, 2], ["a", "c", "a"]])
 def test_class_names_fix_the_order_of_classes(labelled, labels):
     dataset = labelled(manifest(labels, class_names=["c", "b", "a", "unused"]))

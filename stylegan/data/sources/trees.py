@@ -68,8 +68,8 @@ def _walk(folder: Path, prefix: str, ancestors: frozenset[Path]) -> Iterator[Fil
 
 
 def _printable(name: str) -> str:
-    """Bytes that are not UTF-8 become escapes, since a folder's name may end up in a log or a checkpoint."""
-    return os.fsencode(normalised(name)).decode(errors="backslashreplace")
+    """The same text under any locale, and with no stray bytes, since it may end up in a log or a checkpoint."""
+    return normalised(name.encode(errors="surrogateescape").decode(errors="replace"))
 
 
 def _list_zip(path: Path) -> Tree:
