@@ -1,1 +1,33 @@
-"""StyleGAN2 in JAX."""
+"""A StyleGAN2 trainer in JAX that cannot lose work.
+
+The public interface is these names and those in `stylegan.checkpoint.__all__`.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from stylegan.config import Config, load_config
+    from stylegan.errors import InputError, StyleGANError
+    from stylegan.inference.generator import load
+    from stylegan.training import train
+    from stylegan.training.stopping import Stopped
+
+__all__ = ["Config", "InputError", "Stopped", "StyleGANError", "load", "load_config", "train"]
+
+# Each is imported when it is first used, so that `--help` does not wait for JAX.
+_MODULES = {
+    "Config": "config",
+    "InputError": "errors",
+    "Stopped": "training.stopping",
+    "StyleGANError": "errors",
+    "load": "inference.generator",
+    "load_config": "config",
+    "train": "training",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module 'stylegan' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"stylegan.{_MODULES[name]}"), name)

@@ -1,16 +1,62 @@
 """Progress on standard error: a bar on a terminal, and a plain line now and then in a log file."""
 
 import contextlib
+import logging
+import sys
 import time
 from collections.abc import Callable, Iterator
+from typing import Any
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
 PLAIN_LINE_SECONDS = 10
 
+
+class _StandardError:
+    """Drops what cannot be written: a closed terminal or pipe must not end a run before it has saved."""
+
+    def write(self, text: str) -> None:
+        with contextlib.suppress(OSError):
+            sys.stderr.write(text)
+
+    def flush(self) -> None:
+        with contextlib.suppress(OSError):
+            sys.stderr.flush()
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(sys.stderr, name)
+
+
 # Markup is off because file and class names such as `run[1]` must stay text.
-console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+console = Console(file=_StandardError(), markup=False, highlight=False, emoji=False, soft_wrap=True)  # type: ignore[arg-type]
+
+
+class _ConsoleHandler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        if record.levelno < logging.WARNING:
+            console.print(record.getMessage())
+        else:
+            console.print(f"{record.levelname.capitalize()}: {record.getMessage()}", style="yellow")
+
+
+@contextlib.contextmanager
+def showing_notices() -> Iterator[None]:
+    """Print what the package logs, unless the program has set up logging of its own."""
+    logger, handler = logging.getLogger("stylegan"), _ConsoleHandler()
+    if logger.hasHandlers():
+        yield
+        return
+    level = logger.level
+    logger.addHandler(handler)
+    logger.setLevel(level or logging.INFO)
+    logger.propagate = False  # A library that we import later may give the root logger a handler.
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
+        logger.setLevel(level)
+        logger.propagate = True
 
 
 @contextlib.contextmanager
@@ -18,7 +64,7 @@ def progress(description: str, total: int | None) -> Iterator[Callable[[int], No
     """Show how far a job has come. Yields a function that takes the amount just finished."""
     if console.is_terminal:
         columns = TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn()
-        with Progress(*columns, TimeRemainingColumn(), console=console, transient=True) as bar:
+        with Progress(*columns, TimeRemainingColumn(), console=console, transient=True, redirect_stderr=False) as bar:
             task = bar.add_task(description, total=total)
             yield lambda amount: bar.advance(task, amount)
         return

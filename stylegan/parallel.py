@@ -21,14 +21,19 @@ def is_key(leaf: Any) -> bool:
     return is_jax and jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
 
 
-def replicate(tree: Tree) -> Tree:
-    """Copy every leaf to each local device, behind a new leading axis."""
+def replicate(tree: Tree, *, copy: bool = True) -> Tree:
+    """Copy every leaf to each local device, behind a new leading axis.
+
+    Without `copy`, a lone CPU device may take over the leaves' memory, which the caller must then leave alone.
+    """
     devices = jax.local_devices()
     sharding = jax.NamedSharding(jax.sharding.Mesh(np.array(devices), (AXIS,)), jax.P(AXIS))
 
     def copy_out(leaf: Any) -> jax.Array:
         if is_key(leaf):
             return jax.random.wrap_key_data(copy_out(jax.random.key_data(leaf)), impl=jax.random.key_impl(leaf))
+        if not copy and len(devices) == 1:
+            return jax.device_put(np.asarray(leaf)[None], sharding)
         # A CPU device may adopt a host buffer, so each gets its own: a step overwrites its state in place.
         return jax.device_put(np.stack([np.asarray(leaf)] * len(devices)), sharding)
 
@@ -62,3 +67,37 @@ def unreplicate(tree: Tree, *, copy: bool = True) -> Tree:
 def on_devices(function: Callable[..., Any], donate: tuple[int, ...] = ()) -> Callable[..., Any]:
     """Compile `function` to run once on each device. Its arguments and results have a device axis."""
     return jax.pmap(function, axis_name=AXIS, donate_argnums=donate)
+
+
+def device_count() -> int:
+    return jax.device_count()
+
+
+def shard(tree: Tree, rounds: int = 1) -> Tree:
+    """Deal [N, ...] host arrays out as [devices, rounds, N / devices / rounds, ...]. A round takes a contiguous run."""
+    devices = jax.local_device_count()
+
+    def deal(leaf: np.ndarray) -> np.ndarray:
+        return leaf.reshape(rounds, devices, len(leaf) // rounds // devices, *leaf.shape[1:]).swapaxes(0, 1)
+
+    return jax.tree.map(deal, tree)
+
+
+def sample_indices(rounds: int, size: int) -> jax.Array:
+    """Inside `on_devices`: [rounds, size], the places in the global batch of the samples that `shard` deals here."""
+    return jax.numpy.arange(rounds * device_count() * size).reshape(rounds, -1, size)[:, jax.lax.axis_index(AXIS)]
+
+
+def total(tree: Tree) -> Tree:
+    """Inside `on_devices`: the sum over all devices."""
+    return jax.lax.psum(tree, AXIS)
+
+
+def gather(x: jax.Array) -> jax.Array:
+    """Inside `on_devices`: every device's rows, in the order of the devices."""
+    return jax.lax.all_gather(x, AXIS, tiled=True)
+
+
+def own_part(x: jax.Array) -> jax.Array:
+    """Inside `on_devices`: this device's rows of what `gather` gave."""
+    return x.reshape(device_count(), -1, *x.shape[1:])[jax.lax.axis_index(AXIS)]

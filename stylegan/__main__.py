@@ -1,0 +1,5 @@
+import sys
+
+from stylegan.cli import main
+
+sys.exit(main())

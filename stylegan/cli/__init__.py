@@ -1,0 +1,47 @@
+"""The `stylegan` command: flags and printing only, a file a subcommand."""
+
+import difflib
+import importlib
+import sys
+
+from stylegan.console import console, showing_notices
+from stylegan.errors import InputError, StyleGANError
+
+COMMANDS = {
+    "train": "Train a model, or resume its run.",
+    "generate": "Make images with a trained generator.",
+    "prepare": "Convert images to a data set zip.",
+    "inspect": "List a run's checkpoints, or show one.",
+}
+
+
+def main(arguments: list[str] | None = None) -> int:
+    """Run a subcommand, and return its exit status."""
+    name, *flags = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
+    try:
+        with showing_notices():
+            _dispatch(name, flags)
+    except StyleGANError as error:
+        console.print(f"Error: {error}", style="red")
+        return error.exit_status
+    except KeyboardInterrupt:
+        return 130
+    return 0
+
+
+def _dispatch(name: str, flags: list[str]) -> None:
+    if name in ("-h", "--help"):
+        listing = "".join(f"  {command:10}{summary}\n" for command, summary in COMMANDS.items())
+        print(f"usage: stylegan COMMAND [flags]\n\n{listing}\n`stylegan COMMAND --help` lists a command's flags.")
+        return
+    if name not in COMMANDS:
+        nearest = difflib.get_close_matches(name, COMMANDS, n=1)
+        hint = f"Did you mean {nearest[0]}?" if nearest else f"The commands are {', '.join(COMMANDS)}."
+        raise InputError(f"{name} is not a command. {hint}")
+    command = getattr(importlib.import_module(f"stylegan.cli.{name}"), name)
+    if name == "train":
+        command(flags)  # Its flags are the config's keys, so it reads them as a config file is read.
+    else:
+        import tyro
+
+        tyro.cli(command, args=flags, prog=f"stylegan {name}", config=(tyro.conf.FlagCreatePairsOff,))

@@ -1,0 +1,82 @@
+"""`stylegan train`"""
+
+import argparse
+from typing import Any, Literal, NoReturn, get_args, get_origin
+
+from stylegan.config import keys
+from stylegan.config.derive import check_batch
+from stylegan.config.loading import load_config, parse_flag, presets
+from stylegan.errors import InputError
+from stylegan.training.stopping import Stopper
+
+
+def train(flags: list[str]) -> None:
+    with Stopper(owns_process=True) as stopper:
+        options = _parse(flags)
+        overrides = {key: parse_flag(text) for key, text in vars(options).items() if key in keys.KEYS}
+        config = load_config(options.config, overrides)
+        check_batch(config)
+        if options.dry_run:
+            from stylegan.training.dry_run import describe
+
+            print(describe(config, options.go_back_to))
+        else:
+            from stylegan.training.loop import run
+
+            run(config, stopper, options.go_back_to)
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message.removeprefix('argument ')}. See --help.")
+
+
+def _parse(flags: list[str]) -> argparse.Namespace:
+    parser = _Parser(
+        prog="stylegan train",
+        usage="%(prog)s --config FILE [--section.key VALUE ...]",
+        description="Train a model. Run the same command again to resume. A flag overrides the same key in the file.",
+        allow_abbrev=False,
+    )
+    parser.add_argument(
+        "--config", default="auto", metavar="FILE", help=f"A YAML file, or a preset: {', '.join(presets())}."
+    )
+    parser.add_argument("--dry-run", action="store_true", help="Print the resolved config and parameter counts.")
+    back = parser.add_mutually_exclusive_group()
+    once = "Later work moves to subfolders. Pass this once, not in a command that is run again."
+    back.add_argument("--go-back-to", type=int, metavar="STEP", help=f"Continue from an earlier checkpoint. {once}")
+    back.add_argument("--start-over", action="store_const", const=0, dest="go_back_to", help=f"Begin at step 0. {once}")
+
+    groups = {name: parser.add_argument_group(name, section.__doc__) for name, section in keys.SECTIONS.items()}
+    for key, field in keys.KEYS.items():
+        default = (
+            ""
+            if field.is_required() or field.default is None
+            else f" Default: {field.default}.".replace("True", "true").replace("False", "false")
+        )
+        text = f"{field.description}{default}".replace("%", "%%")
+        group = groups.get(key.partition(".")[0], parser)
+        group.add_argument(f"--{key}", default=argparse.SUPPRESS, metavar=_placeholder(field.annotation), help=text)
+
+    options, unknown = parser.parse_known_args([_respelt(flag) for flag in flags])
+    if unknown and not unknown[0].startswith("-"):
+        raise InputError(f"{unknown[0]} has no flag before it. Name a config as --config FILE, and quote any spaces.")
+    if unknown:
+        key = unknown[0].lstrip("-").partition("=")[0]
+        raise InputError(keys.explain_unknown(key, also=["config", "dry-run", "go-back-to", "start-over"]))
+    return options
+
+
+def _respelt(flag: str) -> str:
+    """Let a key's flag have hyphens for underscores, as the other commands' flags do."""
+    name, equals, value = flag.partition("=")
+    key = name[2:].replace("-", "_")
+    return f"--{key}{equals}{value}" if name.startswith("--") and key in keys.KEYS else flag
+
+
+def _placeholder(annotation: Any) -> str:
+    if get_origin(annotation) is Literal:
+        return "|".join(map(str, get_args(annotation)))
+    if get_args(annotation):
+        return _placeholder(get_args(annotation)[0])
+    return {bool: "true|false", int: "N", float: "X", str: "TEXT"}.get(annotation, "null")

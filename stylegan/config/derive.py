@@ -1,0 +1,90 @@
+"""The defaults that depend on the images and the devices: the `auto` preset of Karras et al. 2020 (ADA)."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+from stylegan.config import keys
+from stylegan.config.schema import Config
+from stylegan.config.sizes import base_grid, parse_size
+from stylegan.errors import InputError
+
+DEFAULT_KIMG = 25_000
+_DEFAULT_GROUP = 4
+_DERIVED = (
+    *("data.resolution", "data.channels", "data.labels", "model.channel_base"),
+    *("train.batch", "train.mbstd_group", "train.lr", "train.r1_gamma", "train.ema_kimg"),
+)
+
+
+def fill(config: Config, defaults: Mapping[str, Any]) -> Config:
+    """Give each derived key that is still unset its value from `defaults`."""
+    values = keys.values_of(config)
+    return keys.build(values | {key: defaults.get(key) for key in _DERIVED if values[key] is None})
+
+
+def derive(config: Config, accelerators: int) -> Config:
+    """Fill in the model's and the optimiser's unset keys. `data.resolution` must be known."""
+    assert config.data.resolution is not None
+    width, height = parse_size(config.data.resolution)
+    resolution = math.sqrt(width * height)
+    batch = config.train.batch or _automatic_batch(config, resolution, accelerators)
+    config = fill(
+        config,
+        {
+            "model.channel_base": 32768 if resolution >= 512 else 16384,
+            "train.batch": batch,
+            "train.mbstd_group": min(_DEFAULT_GROUP, batch),
+            "train.lr": 0.002 if resolution >= 1024 else 0.0025,
+            "train.r1_gamma": width * height / batch / 5000,
+            "train.ema_kimg": batch * 10 / 32,
+        },
+    )
+    least_base = 4 << base_grid(width, height)[2]
+    if (config.model.channel_base or 0) < least_base:
+        raise InputError(
+            f"model.channel_base is {config.model.channel_base}, which leaves no channels at {width}x{height}. "
+            f"It must be at least {least_base}."
+        )
+    return config
+
+
+def check_batch(config: Config, devices: int = 1) -> None:
+    """Refuse a batch that does not divide into groups, among the devices and into micro-batches."""
+    batch, micro_batch = config.train.batch, config.train.micro_batch
+    if batch is None:
+        return
+    group = config.train.mbstd_group or min(_DEFAULT_GROUP, batch)
+    unit = math.lcm(group, devices)
+    batches = " or ".join(str(n * unit) for n in (batch // unit, batch // unit + 1) if n)
+    if batch % group:
+        raise InputError(
+            f"train.batch is {batch}, which does not divide into groups of {group} (train.mbstd_group). "
+            f"Use a batch of {batches}, or a group of {_either(_divisors(batch))}."
+        )
+    if batch % devices:
+        raise InputError(
+            f"train.batch is {batch}, which does not divide among {devices} devices. "
+            f"Use a batch of {batches}, or {_either(_divisors(batch))} devices."
+        )
+    valid = [size for size in _divisors(batch // devices) if size * devices % group == 0]
+    if micro_batch is not None and micro_batch < batch // devices and micro_batch not in valid:
+        raise InputError(
+            f"train.micro_batch is {micro_batch}, which does not divide a batch of {batch} on {devices} device(s) "
+            f"into whole groups of {group} (train.mbstd_group). Use {_either(valid)}."
+        )
+
+
+def _automatic_batch(config: Config, resolution: float, accelerators: int) -> int:
+    wanted = max(min(accelerators * min(int(4096 / resolution), 32), 64), accelerators)
+    unit = math.lcm(config.train.mbstd_group or min(_DEFAULT_GROUP, wanted), accelerators)
+    return max(wanted // unit, 1) * unit
+
+
+def _divisors(number: int) -> list[int]:
+    return [n for n in range(1, number + 1) if number % n == 0]
+
+
+def _either(numbers: list[int]) -> str:
+    *others, last = map(str, numbers)
+    return f"{', '.join(others)} or {last}" if others else last

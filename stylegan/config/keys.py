@@ -1,0 +1,82 @@
+"""The config as flat `section.key` names, which is how flags and messages spell it."""
+
+import difflib
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from pydantic import ValidationError
+from pydantic.fields import FieldInfo
+
+from stylegan.config.schema import Config
+from stylegan.config.section import Section
+from stylegan.errors import InputError
+
+SECTIONS: dict[str, type[Section]] = {
+    name: field.annotation
+    for name, field in Config.model_fields.items()
+    if isinstance(field.annotation, type) and issubclass(field.annotation, Section)
+}
+KEYS: dict[str, FieldInfo] = {name: field for name, field in Config.model_fields.items() if name not in SECTIONS} | {
+    f"{name}.{key}": field for name, section in SECTIONS.items() for key, field in section.model_fields.items()
+}
+
+
+def flatten(nested: Mapping[str, Any]) -> dict[str, Any]:
+    """From sections to `section.key` names. A section with nothing under it is left out."""
+    flat: dict[str, Any] = {}
+    for name, value in nested.items():
+        if name not in SECTIONS:
+            entries = {str(name): value}
+        elif isinstance(value, Mapping | None):
+            entries = {f"{name}.{key}": item for key, item in (value or {}).items()}
+        else:
+            example = next(iter(SECTIONS[name].model_fields))
+            raise InputError(f"{name} is a section, but is set to {value!r}. Put keys such as {example} under it.")
+        if twice := entries.keys() & flat.keys():
+            raise InputError(f"{min(twice)} is set twice. Keep one.")
+        flat |= entries
+    return flat
+
+
+def values_of(config: Config) -> dict[str, Any]:
+    return flatten(config.model_dump())
+
+
+def build(values: Mapping[str, Any]) -> Config:
+    """Validate flat values. Raises one InputError that lists all that is wrong."""
+    if unknown := [key for key in values if key not in KEYS]:
+        raise InputError("\n".join(explain_unknown(key) for key in unknown))
+    nested: dict[str, Any] = {name: {} for name in SECTIONS}
+    for key, value in values.items():
+        section, _, name = key.rpartition(".")
+        (nested[section] if section else nested)[name] = value
+    try:
+        return Config.model_validate(nested)
+    except ValidationError as error:
+        # A key of several types fails once for each, and the first says enough.
+        problems: dict[str, str] = {}
+        for problem in error.errors():
+            key = ".".join(map(str, problem["loc"][: 2 if problem["loc"][0] in SECTIONS else 1]))
+            problems.setdefault(key, _explain_invalid(key, problem))
+        raise InputError("\n".join(problems.values())) from None
+
+
+def explain_unknown(key: str, also: Iterable[str] = ()) -> str:
+    """Name the nearest valid key, also where the right name is in the wrong section."""
+
+    def likeness(valid: str) -> float:
+        pairs = (key, valid), (key.rpartition(".")[2], valid.rpartition(".")[2])
+        return sum(difflib.SequenceMatcher(None, given.lower(), known).ratio() for given, known in pairs)
+
+    sections = difflib.get_close_matches(key.lower(), SECTIONS, n=1, cutoff=0.7) if "." not in key else []
+    return f"{key} is not a config key. Did you mean {sections[0] if sections else max([*KEYS, *also], key=likeness)}?"
+
+
+def _explain_invalid(key: str, problem: Mapping[str, Any]) -> str:
+    if problem["type"] == "missing":
+        return f"{key} is required. Set it in the config file, or pass --{key}. {KEYS[key].description}"
+    if problem["type"] == "value_error":
+        return f"{key}: {problem['ctx']['error']}"
+    value = "empty" if problem["input"] is None else repr(problem["input"])
+    should = problem["msg"].replace("Input should", "it should").replace("None", "null").split(", unable to")[0]
+    return f"{key} is {value}, but {should[0].lower()}{should[1:]}. {KEYS[key].description}"

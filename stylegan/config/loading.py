@@ -1,0 +1,92 @@
+"""Reading a config file or a preset."""
+
+import difflib
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, ClassVar
+
+import yaml
+
+from stylegan.config import keys
+from stylegan.config.schema import Config
+from stylegan.errors import InputError
+from stylegan.locations import bundled
+
+_NULL = re.compile(r"(~|null|Null|NULL|)\Z")
+_INTEGER = re.compile(r"(0|-?[1-9][0-9]*)\Z")
+_LENGTH_KEYS = "train.steps", "train.kimg"
+
+
+def load_config(source: str | os.PathLike[str] = "auto", overrides: Mapping[str, Any] | None = None) -> Config:
+    """Read a YAML file, or a preset by its name, and apply overrides such as `{"train.batch": 16}`."""
+    values, overrides = _read(_locate(source)), keys.flatten(overrides or {})
+    if any(overrides.get(key) is not None for key in _LENGTH_KEYS):
+        values |= dict.fromkeys(_LENGTH_KEYS)
+    return keys.build(values | overrides)
+
+
+def presets() -> list[str]:
+    return sorted(path.stem for path in bundled("configs").glob("*.yaml"))
+
+
+def parse_flag(text: str) -> str | int | None:
+    """A flag's value, read as the same word in a file would be."""
+    return None if _NULL.match(text) else int(text) if _INTEGER.match(text) else text
+
+
+def to_yaml(config: Config) -> str:
+    return yaml.safe_dump(config.model_dump(), sort_keys=False, allow_unicode=True)
+
+
+class _Loader(yaml.SafeLoader):
+    """Leaves all but nulls and integers as text, for each key's own type to read.
+
+    YAML's guesses would make `2e-3` text, a folder named `no` false, and `010` eight.
+    """
+
+    yaml_implicit_resolvers: ClassVar[dict[Any, Any]] = {  # type: ignore[misc]
+        None: [("tag:yaml.org,2002:null", _NULL), ("tag:yaml.org,2002:int", _INTEGER)]
+    }
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        lines: dict[str, int] = {}
+        for key, _ in node.value:
+            name, line = str(key.value), key.start_mark.line + 1
+            if name in lines:
+                raise InputError(f"{name} is set twice, on lines {lines[name]} and {line}. Keep one.")
+            lines[name] = line
+        return super().construct_mapping(node, deep)
+
+
+def _locate(source: str | os.PathLike[str]) -> Path:
+    path = Path(os.path.expanduser(source))  # noqa: PTH111
+    if str(source) in presets() and not path.is_file():
+        return bundled("configs") / f"{source}.yaml"
+    if not path.exists():
+        nearest = difflib.get_close_matches(path.stem, presets(), n=1)
+        hint = f"Did you mean the preset {nearest[0]}?" if nearest else f"The presets are {', '.join(presets())}."
+        raise InputError(f"There is no config file {source}. {hint}")
+    return path
+
+
+def _read(path: Path) -> dict[str, Any]:
+    try:
+        document = yaml.load(path.read_bytes(), _Loader)
+        if not document:
+            raise InputError("The file is empty. A config needs at least run_dir and data.path.")
+        if not isinstance(document, dict):
+            raise InputError("A config is made of `key: value` lines, with a space after each colon.")
+        return keys.flatten(document)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+    except OSError as error:
+        raise InputError(f"Cannot read the config file {path}: {error.strerror}.") from None
+    except yaml.MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        hint = " Use spaces, not tabs." if "'\\t'" in str(error.problem) else ""
+        raise InputError(f"{path}{line}: This is not valid YAML: {error.problem}.{hint}") from None
+    except (yaml.YAMLError, ValueError) as error:
+        cause = str(error).splitlines()[0]
+        raise InputError(f"{path}: This is not YAML text in UTF-8 ({cause}). Save it as UTF-8.") from None

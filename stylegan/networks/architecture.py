@@ -1,0 +1,50 @@
+"""Everything that decides the shapes and the meaning of the networks' weights."""
+
+import dataclasses
+from typing import Literal
+
+from stylegan.config.sizes import base_grid
+
+
+@dataclasses.dataclass(frozen=True)
+class Architecture:
+    """A checkpoint stores these fields, so that sampling needs neither the config file nor the data.
+
+    A block is named by its resolution: 4, 8, 16 and so on. On a rectangle the first block's grid is not 4×4, but the
+    blocks keep those names, and the widths that go with them.
+    """
+
+    width: int
+    height: int
+    channels: int
+    label_dim: int
+    z_dim: int
+    w_dim: int
+    mapping_layers: int
+    channel_base: int
+    channel_max: int
+    conv_clamp: float | None
+    discriminator: Literal["resnet", "orig"]
+
+    @property
+    def blocks(self) -> list[int]:
+        """The blocks' resolutions, from the lowest."""
+        *_, doublings = base_grid(self.width, self.height)
+        return [4 << k for k in range(doublings + 1)]
+
+    @property
+    def num_styles(self) -> int:
+        return 2 * len(self.blocks)
+
+    @property
+    def noise_shapes(self) -> list[tuple[int, int]]:
+        """The height and width of each styled convolution's noise, in the order of the layers."""
+        return [self.grid(block) for block in self.blocks for _ in range(2)][1:]
+
+    def grid(self, block: int) -> tuple[int, int]:
+        """A block's height and width in pixels."""
+        shrink = self.blocks[-1] // block
+        return self.height // shrink, self.width // shrink
+
+    def features(self, block: int) -> int:
+        return min(self.channel_base // block, self.channel_max)

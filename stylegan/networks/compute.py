@@ -1,0 +1,46 @@
+"""How the networks are run. None of it changes their weights' shapes or meaning."""
+
+import dataclasses
+from typing import TypeVar
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+
+from stylegan.networks.architecture import Architecture
+from stylegan.networks.convolution import Convolutions
+from stylegan.networks.cpu_convolution import CpuConvolutions
+
+_HALF_PRECISION_BLOCKS = 4
+Block = TypeVar("Block", bound=type[nn.Module])
+
+
+@dataclasses.dataclass(frozen=True)
+class Compute:
+    convolutions: Convolutions
+    precision: str = "float32"
+    remat: bool = False
+
+    @classmethod
+    def for_device(cls, precision: str = "auto", remat: bool = False) -> "Compute":
+        """The convolutions, and unless it is given the precision, that suit the default device."""
+        device = jax.local_devices()[0]
+        convolutions = CpuConvolutions() if device.platform == "cpu" else Convolutions()
+        return cls(convolutions, fastest_precision(device) if precision == "auto" else precision, remat)
+
+    def dtype(self, architecture: Architecture, block: int) -> jnp.dtype:
+        """Half precision covers the four highest resolutions, but never the first block."""
+        in_half = block in architecture.blocks[1:][-_HALF_PRECISION_BLOCKS:]
+        return jnp.dtype(self.precision if in_half else "float32")
+
+    def block(self, module: Block) -> Block:
+        """With `remat`, a block recomputes its activations in the backward pass instead of keeping them."""
+        return nn.remat(module) if self.remat else module
+
+
+def fastest_precision(device: jax.Device) -> str:
+    if device.platform == "cpu":
+        return "float32"
+    # NVIDIA cards before Ampere (compute capability 8) have fast float16 only. AMD's name theirs in words.
+    capability = str(getattr(device, "compute_capability", "")).partition(".")[0]
+    return "float16" if capability.isdigit() and int(capability) < 8 else "bfloat16"

@@ -1,0 +1,33 @@
+"""The convolutions that the networks need, as XLA's own operation. Kernels are [3, 3, in, out]."""
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from stylegan.networks.resampling import blur_by_convolution
+
+_LAYOUT = ("NHWC", "HWIO", "NHWC")
+
+
+class Convolutions:
+    """The path for GPUs and TPUs, and the definition that a tuned subclass must match."""
+
+    def same(self, x: Array, kernel: Array) -> Array:
+        """Keep the size."""
+        return lax.conv_general_dilated(x, kernel, (1, 1), "SAME", dimension_numbers=_LAYOUT)
+
+    def strided(self, x: Array, kernel: Array) -> Array:
+        """Stride 2 with no padding: a side of 2n + 1 pixels becomes n."""
+        return lax.conv_general_dilated(x, kernel, (2, 2), "VALID", dimension_numbers=_LAYOUT)
+
+    def transposed(self, x: Array, kernel: Array) -> Array:
+        """Stride 2, transposed: a side of n pixels becomes 2n + 1."""
+        flipped = jnp.flip(kernel, (0, 1))
+        return lax.conv_general_dilated(x, flipped, (1, 1), [(2, 2)] * 2, (2, 2), dimension_numbers=_LAYOUT)
+
+    def blur(self, x: Array, padding: int) -> Array:
+        """The resampling filter: a side of n pixels becomes n + 2·padding − 3."""
+        return blur_by_convolution(x, padding)
+
+    def halve(self, x: Array) -> Array:
+        """Filter, and keep every second pixel."""
+        return self.blur(x, 1)[:, ::2, ::2]

@@ -1,0 +1,80 @@
+"""The `resnet` and `orig` discriminators."""
+
+import math
+
+import flax.linen as nn
+import jax.numpy as jnp
+from jax import Array
+
+from stylegan import parallel
+from stylegan.networks.architecture import Architecture
+from stylegan.networks.compute import Compute
+from stylegan.networks.layers import Conv, Dense, activate
+from stylegan.networks.mapping import Mapping
+
+_LABEL_MAPPING_LAYERS = 8
+
+
+class Discriminator(nn.Module):
+    architecture: Architecture
+    compute: Compute
+    mbstd_group: int
+
+    @nn.compact
+    def __call__(self, images: Array, labels: Array) -> Array:
+        """[N, H, W, C] and [N, label_dim] to logits [N]."""
+        x = images
+        for block in reversed(self.architecture.blocks[1:]):
+            x = self.compute.block(Block)(self.architecture, self.compute, block, name=f"b{block}")(x)
+        x = x.astype(jnp.float32)
+        x = jnp.concatenate([x, minibatch_stddev(x, self.mbstd_group)], axis=-1)
+        x = Head(self.architecture, self.compute, name="b4")(x)
+        if not self.architecture.label_dim:
+            return x[:, 0]
+        features = x.shape[1]
+        projection = Mapping(features, _LABEL_MAPPING_LAYERS, name="mapping")(None, labels)
+        return jnp.sum(x * projection, axis=1) / math.sqrt(features)
+
+
+class Block(nn.Module):
+    architecture: Architecture
+    compute: Compute
+    resolution: int
+
+    @nn.compact
+    def __call__(self, x: Array) -> Array:
+        ops, clamp = self.compute.convolutions, self.architecture.conv_clamp
+        inputs, outputs = (self.architecture.features(block) for block in (self.resolution, self.resolution // 2))
+        x = x.astype(self.compute.dtype(self.architecture, self.resolution))
+        if self.resolution == self.architecture.blocks[-1]:
+            x = Conv(inputs, ops, clamp, size=1, name="fromrgb")(x)
+        y = Conv(inputs, ops, clamp, name="conv0")(x)
+        y = Conv(outputs, ops, clamp, down=True, name="conv1")(y)
+        if self.architecture.discriminator == "orig":
+            return y
+        return (y + Conv(outputs, ops, size=1, down=True, linear=True, name="skip")(x)) * math.sqrt(0.5)
+
+
+class Head(nn.Module):
+    architecture: Architecture
+    compute: Compute
+
+    @nn.compact
+    def __call__(self, x: Array) -> Array:
+        features = self.architecture.features(4)
+        x = Conv(features, self.compute.convolutions, self.architecture.conv_clamp, name="conv")(x)
+        # Channels first, which is the order of the rows in published weights.
+        x = activate(Dense(features, name="fc")(x.transpose(0, 3, 1, 2).reshape(len(x), -1)))
+        return Dense(features if self.architecture.label_dim else 1, name="out")(x)
+
+
+def minibatch_stddev(x: Array, group: int) -> Array:
+    """[N, H, W, 1]: how much the features vary within each run of `group` consecutive samples.
+
+    Where a device holds only part of a group, the devices pool their samples.
+    """
+    split = len(x) % group != 0
+    pooled = parallel.gather(x) if split else x
+    spread = jnp.sqrt(pooled.reshape(-1, group, x[0].size).var(axis=1) + 1e-8).mean(axis=1).repeat(group)
+    spread = parallel.own_part(spread) if split else spread
+    return jnp.broadcast_to(spread[:, None, None, None], (*x.shape[:3], 1))

@@ -1,0 +1,111 @@
+"""Layers with an equalised learning rate: weights are stored with unit variance and scaled where they are used."""
+
+import math
+from typing import Literal
+
+import flax.linen as nn
+import jax.numpy as jnp
+from jax import Array, lax
+
+from stylegan.networks.convolution import Convolutions
+
+normal = nn.initializers.normal
+zeros = nn.initializers.zeros
+
+
+def activate(x: Array, clamp: float | None = None) -> Array:
+    """Leaky ReLU with the gain that keeps the variance, then the clamp."""
+    return limit(x * jnp.where(x > 0, math.sqrt(2), 0.2 * math.sqrt(2)).astype(x.dtype), clamp)
+
+
+def limit(x: Array, clamp: float | None) -> Array:
+    # A select has a far cheaper derivative than `jnp.clip`, which shares the gradient out at ties.
+    return x if clamp is None else jnp.where(jnp.abs(x) > clamp, lax.stop_gradient(jnp.clip(x, -clamp, clamp)), x)
+
+
+class Dense(nn.Module):
+    features: int
+    lr_multiplier: float = 1.0
+    initial_bias: float = 0.0
+
+    @nn.compact
+    def __call__(self, x: Array) -> Array:
+        fan_in = x.shape[-1]
+        weight = self.param("weight", normal(1 / self.lr_multiplier), (fan_in, self.features))
+        bias = self.param("bias", nn.initializers.constant(self.initial_bias), (self.features,))
+        return x @ weight * (self.lr_multiplier / math.sqrt(fan_in)) + bias * self.lr_multiplier
+
+
+class Conv(nn.Module):
+    """The discriminator's convolution, with its bias and activation unless it is `linear`."""
+
+    features: int
+    convolutions: Convolutions
+    clamp: float | None = None
+    size: Literal[1, 3] = 3
+    down: bool = False
+    linear: bool = False
+
+    @nn.compact
+    def __call__(self, x: Array) -> Array:
+        weight = self.param("weight", normal(1), (self.size, self.size, x.shape[-1], self.features))
+        kernel = (weight / math.sqrt(weight.size / self.features)).astype(x.dtype)
+        ops = self.convolutions
+        if self.size == 1:
+            x = (ops.halve(x) if self.down else x) @ kernel[0, 0]
+        else:
+            x = ops.strided(ops.blur(x, 2), kernel) if self.down else ops.same(x, kernel)
+        if self.linear:
+            return x
+        return activate(x + self.param("bias", zeros, (self.features,)).astype(x.dtype), self.clamp)
+
+
+class StyledConv(nn.Module):
+    """Modulate, convolve, demodulate, add noise, activate (equations 1 to 3 of the StyleGAN2 paper).
+
+    Scaling the activations instead of the kernel gives the same result, and lets the whole batch share one kernel.
+    """
+
+    features: int
+    convolutions: Convolutions
+    clamp: float | None
+    up: bool = False
+
+    @nn.compact
+    def __call__(self, x: Array, w: Array, noise: Array) -> Array:
+        """x: [N, H, W, C]; w: [N, w_dim]; noise: [N or 1, H', W'], the size of the result."""
+        inputs, dtype, ops = x.shape[-1], x.dtype, self.convolutions
+        weight = self.param("weight", normal(1), (3, 3, inputs, self.features))
+        bias = self.param("bias", zeros, (self.features,))
+        noise_strength = self.param("noise_strength", zeros, ())
+        style = Dense(inputs, initial_bias=1, name="affine")(w)
+        if dtype == jnp.float16:
+            # Demodulation cancels both scales, which keep the sums within float16's range.
+            weight /= jnp.abs(weight).max(axis=(0, 1, 2)) * math.sqrt(9 * inputs)
+            style /= jnp.abs(style).max(axis=1, keepdims=True)
+        demodulation = lax.rsqrt(jnp.square(style) @ jnp.square(weight).sum(axis=(0, 1)) + 1e-8)
+
+        x *= style[:, None, None].astype(dtype)
+        if self.up:
+            x, demodulation = ops.blur(ops.transposed(x, weight.astype(dtype)), 1), 4 * demodulation
+        else:
+            x = ops.same(x, weight.astype(dtype))
+        x = x * demodulation[:, None, None].astype(dtype) + (noise * noise_strength)[..., None].astype(dtype)
+        return activate(x + bias.astype(dtype), self.clamp)
+
+
+class ToImage(nn.Module):
+    """A modulated 1×1 convolution with no demodulation. The result is float32."""
+
+    channels: int
+    clamp: float | None
+
+    @nn.compact
+    def __call__(self, x: Array, w: Array) -> Array:
+        inputs = x.shape[-1]
+        weight = self.param("weight", normal(1), (1, 1, inputs, self.channels))
+        bias = self.param("bias", zeros, (self.channels,))
+        style = Dense(inputs, initial_bias=1, name="affine")(w) / math.sqrt(inputs)
+        # With so few outputs, a kernel for each sample is cheaper than scaling x.
+        kernels = (style[:, :, None] * weight[0, 0]).astype(x.dtype)
+        return limit(jnp.einsum("nhwi,nio->nhwo", x, kernels).astype(jnp.float32) + bias, self.clamp)

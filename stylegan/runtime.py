@@ -1,0 +1,87 @@
+"""Setting JAX up for a run. Most of this has an effect only before JAX's first computation."""
+
+import contextlib
+import os
+import queue
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import jax
+
+from stylegan.errors import StyleGANError
+from stylegan.locations import cache_dir
+
+# A compiled function, and arguments that fit it.
+Program = tuple[Any, tuple[Any, ...]]
+# Each CPU device holds a copy of the state, and XLA spreads a large operation over the spare cores anyway.
+_MOST_CPU_DEVICES = 8
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def cpu_devices(groups: int, cores: int) -> int:
+    """The most devices, one a core, among which a batch of so many groups divides."""
+    return max(count for count in range(1, min(cores, _MOST_CPU_DEVICES) + 1) if groups % count == 0)
+
+
+def start(groups: int, *, deterministic: bool = False) -> None:
+    """Choose the CPU devices for a batch of `groups` groups, unless the user has or JAX has already started."""
+    flags = os.environ.get("XLA_FLAGS", "")
+    if deterministic and "xla_gpu_deterministic_ops" not in flags:
+        os.environ["XLA_FLAGS"] = f"{flags} --xla_gpu_deterministic_ops=true".strip()
+    if jax.config.values["jax_num_cpu_devices"] < 0 and "xla_force_host_platform_device_count" not in flags:
+        with contextlib.suppress(RuntimeError):
+            jax.config.update("jax_num_cpu_devices", cpu_devices(groups, cores()))
+
+
+def cache_compilations() -> None:
+    """Keep compiled programs on disk, since a preempted job starts many times. JAX's own setting comes first."""
+    if jax.config.values["jax_compilation_cache_dir"] is not None:
+        return
+    directory = cache_dir("xla")
+    with contextlib.suppress(OSError):
+        directory.mkdir(parents=True, exist_ok=True)
+        if os.access(directory, os.W_OK):
+            jax.config.update("jax_compilation_cache_dir", str(directory))
+            jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
+
+
+def compile_ahead(programs: Iterable[Program], advance: Callable[[int], None]) -> None:
+    """Compile on other threads, each program while the next is traced.
+
+    Python runs signal handlers on the main thread only, and not while that thread is inside the compiler.
+    """
+    outcomes: queue.SimpleQueue[Exception | None] = queue.SimpleQueue()
+    turns = threading.Semaphore(cores())
+
+    def compile_one(lowered: jax.stages.Lowered) -> None:
+        try:
+            with turns:
+                lowered.compile()
+        except Exception as error:
+            outcomes.put(error)
+        else:
+            advance(1)
+            outcomes.put(None)
+
+    started = 0
+    for function, arguments in programs:
+        threading.Thread(target=compile_one, args=(function.lower(*arguments),), name="compiler").start()
+        started += 1
+    for _ in range(started):
+        if error := outcomes.get():
+            raise error
+
+
+@contextlib.contextmanager
+def explaining_out_of_memory(advice: str) -> Iterator[None]:
+    try:
+        yield
+    except (jax.errors.JaxRuntimeError, ValueError, MemoryError) as error:
+        text = str(error)
+        if not (isinstance(error, MemoryError) or "RESOURCE_EXHAUSTED" in text or "out of memory" in text.lower()):
+            raise
+        raise StyleGANError(f"Out of memory. {advice} ({text.partition(chr(10))[0]})") from error

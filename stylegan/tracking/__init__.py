@@ -1,0 +1,1 @@
+"""Telling the user how a run is going."""

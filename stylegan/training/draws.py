@@ -1,0 +1,63 @@
+"""The random numbers of a step.
+
+Each derives from (seed, step, phase, place in the global batch). So there is no generator state to save, and a sample
+gets the same numbers on any number of devices.
+"""
+
+import enum
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from stylegan.training.recipe import Recipe
+
+
+class Phase(enum.IntEnum):
+    """The updates of a step, in order."""
+
+    GENERATOR = 0
+    PATH_LENGTH = 1
+    DISCRIMINATOR = 2
+    R1 = 3
+
+    @property
+    def trains_G(self) -> bool:
+        return self in (Phase.GENERATOR, Phase.PATH_LENGTH)
+
+
+class Draws(NamedTuple):
+    z: Array  # [N, z_dim]
+    z_mixed: Array  # [N, z_dim], for the styles from `cutoff` on
+    cutoff: Array  # [N]; the number of styles where a sample is not mixed
+    noise: list[Array]  # [N, h, w] for each layer
+    direction: Array | None  # [N, H, W, C], for path length only
+
+
+Draw = Callable[[Recipe, Array, Phase, Array], Draws]
+
+
+def random_draws(recipe: Recipe, step: Array, phase: Phase, indices: Array) -> Draws:
+    architecture = recipe.architecture
+    shapes: list[tuple[int, ...]] = [(architecture.z_dim,), (architecture.z_dim,), *architecture.noise_shapes]
+    if phase == Phase.PATH_LENGTH:
+        shapes.append((architecture.height, architecture.width, architecture.channels))
+    ends = np.cumsum([math.prod(shape) for shape in shapes])
+    key = jax.random.fold_in(jax.random.fold_in(jax.random.key(recipe.seed, impl="threefry2x32"), step), phase)
+
+    def draw(index: Array) -> Draws:
+        normal_key, uniform_key = jax.random.split(jax.random.fold_in(key, index))
+        # One long draw, cut up, compiles far faster than one for each layer.
+        parts = jnp.split(jax.random.normal(normal_key, (ends[-1],)), ends[:-1])
+        z, z_mixed, *noise = (part.reshape(shape) for part, shape in zip(parts, shapes, strict=True))
+        direction = noise.pop() if phase == Phase.PATH_LENGTH else None
+        whether, where = jax.random.uniform(uniform_key, (2,))
+        styles = architecture.num_styles
+        cutoff = jnp.where(whether < recipe.style_mixing, 1 + (where * (styles - 1)).astype(jnp.int32), styles)
+        return Draws(z, z_mixed, cutoff, noise, direction)
+
+    return jax.vmap(draw)(indices)

@@ -1,0 +1,116 @@
+"""The updates that make up a step, as one device runs them.
+
+Inputs arrive as [rounds, size, ...]: this device's samples, a micro-batch a round.
+"""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from stylegan import parallel
+from stylegan.images import from_pixels
+from stylegan.training import losses
+from stylegan.training.draws import Draw, Phase, random_draws
+from stylegan.training.losses import Loss, Params
+from stylegan.training.recipe import Recipe
+from stylegan.training.state import STATISTICS, State
+
+W_AVG_RATE = 0.005
+Means = dict[str, Array]
+
+
+@dataclasses.dataclass(frozen=True)
+class Phases:
+    recipe: Recipe
+    draw: Draw = random_draws
+
+    def gradients(self, phase: Phase, state: State, inputs: dict[str, Array]) -> tuple[Params, Means]:
+        """The gradient of a phase's mean loss over all devices and rounds, and the means of what the loss reports."""
+        recipe, params_G, params_D = self.recipe, state.state_G.params, state.state_D.params
+        count = recipe.pl_batch if phase == Phase.PATH_LENGTH else recipe.batch
+
+        def loss(
+            params: Params, indices: Array, fake_labels: Any = None, reals: Any = None, labels: Any = None
+        ) -> Loss:
+            if phase == Phase.R1:
+                return losses.r1_penalty(recipe, params, from_pixels(reals), labels)
+            draws = self.draw(recipe, state.step, phase, indices)
+            if phase == Phase.GENERATOR:
+                return losses.generator_loss(recipe, params, params_D, draws, fake_labels)
+            if phase == Phase.PATH_LENGTH:
+                return losses.path_length_penalty(recipe, params, draws, fake_labels, state.pl_mean, indices < count)
+            return losses.discriminator_loss(recipe, params, params_G, draws, fake_labels, from_pixels(reals), labels)
+
+        def share_of_mean(params: Params, indices: Array, inputs: dict[str, Array]) -> Loss:
+            # Samples past the count only pad a half batch that does not divide among the devices.
+            weights = (indices < count) / count
+            return jax.tree.map(
+                lambda values: jnp.tensordot(weights, values, 1, precision="highest"), loss(params, indices, **inputs)
+            )
+
+        indices = parallel.sample_indices(*jax.tree.leaves(inputs)[0].shape[:2])
+        one_round = functools.partial(jax.grad(share_of_mean, has_aux=True), params_G if phase.trains_G else params_D)
+        return parallel.total(_sum_over_rounds(one_round, indices, inputs))
+
+    def update(self, phase: Phase, state: State, inputs: dict[str, Array]) -> tuple[State, Array]:
+        """Run one phase. Also returns whether its numbers were finite; if not, it is counted and changes nothing."""
+        gradients, means = self.gradients(phase, state, inputs)
+        finite = jnp.stack([_is_usable(leaf) for leaf in jax.tree.leaves((gradients, means))]).all()
+
+        # A lazy penalty runs once in so many steps, and counts as many times.
+        gain = {Phase.PATH_LENGTH: self.recipe.pl_interval, Phase.R1: self.recipe.r1_interval}.get(phase, 1)
+        network = "state_G" if phase.trains_G else "state_D"
+        changes = {
+            network: getattr(state, network).apply_gradients(grads=jax.tree.map(lambda g: g * gain, gradients)),
+            "statistics": state.statistics | {name: means[name] for name in STATISTICS if name in means},
+        }
+        if "w" in means:
+            changes["w_avg"] = _toward(state.w_avg, means["w"], W_AVG_RATE)
+        if "length" in means:
+            changes["pl_mean"] = _toward(state.pl_mean, means["length"], losses.PL_MEAN_RATE)
+
+        unchanged = {name: getattr(state, name) for name in changes}
+        return state.replace(
+            **jax.tree.map(functools.partial(jnp.where, finite), changes, unchanged),
+            skipped_updates=state.skipped_updates + ~finite,
+            skipped_in_a_row=state.skipped_in_a_row.at[phase].set((state.skipped_in_a_row[phase] + 1) * ~finite),
+        ), finite
+
+    def finish(self, state: State) -> State:
+        """Move the generator's average, and count the step."""
+        recipe = self.recipe
+        half_life = jnp.float32(recipe.ema_kimg * 1000)
+        if recipe.ema_rampup is not None:
+            half_life = jnp.clip(state.images_seen * recipe.ema_rampup, 1e-8, half_life)
+        rate = -jnp.expm1(jnp.log(0.5) * recipe.batch / half_life)
+        return state.replace(
+            params_ema_G=jax.tree.map(functools.partial(_toward, rate=rate), state.params_ema_G, state.state_G.params),
+            step=state.step + 1,
+            images_seen=state.images_seen + recipe.batch,
+        )
+
+
+def _toward(old: Array, new: Array, rate: Array | float) -> Array:
+    return old + rate * (new - old)
+
+
+def _is_usable(x: Array) -> Array:
+    """Adam squares a gradient, so the square must be finite too, with room for a lazy penalty's gain."""
+    return jnp.isfinite(jnp.square(x).sum() * 2**16)
+
+
+def _sum_over_rounds(function: Callable[..., Any], *arguments: Any) -> Any:
+    first = jax.tree.map(lambda leaf: leaf[0], arguments)
+    if len(arguments[0]) == 1:
+        return function(*first)
+
+    def add(total: Any, of_round: Any) -> tuple[Any, None]:
+        return jax.tree.map(jnp.add, total, function(*of_round)), None
+
+    function = jax.jit(function)  # so that it is traced once for both its shapes and the loop
+    return jax.lax.scan(add, jax.tree.map(jnp.zeros_like, jax.eval_shape(function, *first)), arguments)[0]

@@ -1,0 +1,81 @@
+"""Answering a signal or a time limit. This imports nothing slow, so that it can listen from the very start."""
+
+import contextlib
+import os
+import signal
+import threading
+import time
+from typing import Any, NoReturn, Self
+
+TRY_AGAIN = 75  # EX_TEMPFAIL
+INTERRUPTED = 130
+_SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGUSR1", "SIGHUP") if hasattr(signal, name)]
+
+
+class Stopped(SystemExit):
+    """The run was asked to stop, and running it again continues it. `code` is 75, or 130 after Ctrl-C."""
+
+
+class Stopper:
+    """Until `begin_training` there is no work to save, so a signal ends the run at once. Afterward it is a request.
+
+    Args:
+        owns_process: Whether ending at once may end the process, which does not wait for the compiler. Otherwise
+            `Stopped` is raised.
+    """
+
+    def __init__(self, *, owns_process: bool = False) -> None:
+        self._owns_process, self._training = owns_process, False
+        self._started, self._minutes = time.monotonic(), float("inf")
+        self._received: signal.Signals | None = None
+        self._interrupted = False
+        self._previous: dict[signal.Signals, Any] = {}
+
+    def __enter__(self) -> Self:
+        if threading.current_thread() is threading.main_thread():
+            for number in _SIGNALS:
+                under_nohup = number.name == "SIGHUP" and signal.getsignal(number) == signal.SIG_IGN
+                if not under_nohup:
+                    self._previous[number] = signal.signal(number, self._handle)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._owns_process:
+            return  # A late signal must not replace the exit status.
+        for number, handler in self._previous.items():
+            signal.signal(number, signal.SIG_DFL if handler is None else handler)
+
+    def begin_training(self, max_minutes: float | None) -> None:
+        self._training, self._minutes = True, max_minutes or float("inf")
+
+    def reason(self) -> str | None:
+        """Why the run should save and stop now, if it should."""
+        if self._received:
+            return "Ctrl-C" if self._interrupted else self._received.name
+        return "train.max_minutes" if time.monotonic() - self._started >= self._minutes * 60 else None
+
+    def stopped(self) -> Stopped:
+        return Stopped(INTERRUPTED if self._interrupted else TRY_AGAIN)
+
+    def _handle(self, number: int, _: object) -> None:
+        insists = self._interrupted and number == signal.SIGINT
+        self._received = signal.Signals(number)
+        self._interrupted |= number == signal.SIGINT
+        if not self._training:
+            self._leave(f"Stopped by {self.reason()} before training began. Run the same command to continue.")
+        if insists:
+            self._leave("Stopped without waiting. The newest checkpoint on disk is whole.")
+        if number == signal.SIGINT:
+            _say("\nSaving after this step. Press Ctrl-C again to leave at once.")
+
+    def _leave(self, message: str) -> NoReturn:
+        _say(message)
+        if self._owns_process:
+            os._exit(INTERRUPTED if self._interrupted else TRY_AGAIN)  # Every write is atomic, so this damages nothing.
+        raise self.stopped()
+
+
+def _say(message: str) -> None:
+    """Write past Python's buffers, which the interrupted code may be in the middle of using."""
+    with contextlib.suppress(OSError):
+        os.write(2, f"{message}\n".encode())
