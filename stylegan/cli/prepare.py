@@ -12,7 +12,7 @@ def prepare(
     resolution: str | None = None,
     fit: Literal["crop", "pad", "stretch"] = "crop",
     channels: Literal[1, 3, 4] | None = None,
-    labels: bool = True,
+    no_labels: bool = False,
     background: str = "white",
     overwrite: bool = False,
     width: int | None = None,
@@ -31,7 +31,7 @@ def prepare(
         resolution: Image size in pixels: 256, or width by height as in 64x32. By default it follows the images.
         fit: How an image of another shape is fitted.
         channels: 1 for grey, 3 for RGB, 4 for RGBA. By default 1 if the images are grey, and otherwise 3.
-        labels: Whether to keep the labels, if the source has any.
+        no_labels: Leave out the labels, if the source has any.
         background: The colour behind transparent pixels and in padding: a CSS name, or "#rrggbb" in quotes.
         overwrite: Replace the zip if it exists.
         width: With --height, NVIDIA's spelling of --resolution.
@@ -58,7 +58,7 @@ def prepare(
             resolution=resolution,
             fit=fit,
             channels=channels,
-            labels=None if labels else False,
+            labels=False if no_labels else None,
             background=background,
             tfds_split=tfds_split,
             tfds_dir=tfds_dir,

@@ -70,9 +70,10 @@ def test_a_bad_array_gets_the_cause(folder, arrays, message):
 
 
 @pytest.mark.parametrize(("name", "save"), [("a.npy", np.save), ("a.npz", np.savez)])
-def test_a_cut_file_is_refused(folder, name, save):
+@pytest.mark.parametrize("damage", [lambda data: data[:500], lambda data: data.replace(b"), }", b"(, }")])
+def test_a_damaged_file_is_refused(folder, name, save, damage):
     save(folder / name, IMAGES)
-    (folder / name).write_bytes((folder / name).read_bytes()[:500])
+    (folder / name).write_bytes(damage((folder / name).read_bytes()))
     with pytest.raises(InputError, match="is damaged"):
         load(folder / name)
 

@@ -114,6 +114,13 @@ def test_a_bad_file_gets_the_cause_and_is_not_needed_without_labels(labelled, te
     assert len(labelled(text, labels=False)) == 3
 
 
+def test_a_label_file_damaged_inside_its_zip_is_named(folder):
+    path = write_zip(folder / "a.zip", {"dataset.json": manifest()} | IMAGES)
+    path.write_bytes(b"??" + path.read_bytes()[2:])
+    with pytest.raises(InputError, match=r"Cannot read .*dataset\.json"):
+        load(path)
+
+
 def test_a_label_file_for_only_part_of_the_images_is_refused(folder):
     write(folder, {"a/1.png": shade(1), "a/dataset.json": b'{"labels": [["1.png", 0]]}', "b/2.png": shade(2)})
     with pytest.raises(InputError, match="some images lie outside its folder"):

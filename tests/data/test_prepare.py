@@ -63,7 +63,7 @@ def test_vector_labels_are_kept_or_left_out_on_request(folder, dest):
     np.savez(folder / "a.npz", images=np.zeros((2, 8, 8), np.uint8), labels=vectors)
     prepare(str(folder / "a.npz"), str(dest))
     np.testing.assert_array_equal(load(dest).labels([0, 1]), vectors)
-    prepare(str(folder / "a.npz"), str(dest), labels=False, overwrite=True)
+    prepare(str(folder / "a.npz"), str(dest), no_labels=True, overwrite=True)
     assert json.loads(zipfile.Path(dest, "dataset.json").read_text()) == {"labels": None}
 
 

@@ -3,7 +3,6 @@
 import logging
 import struct
 import zipfile
-import zlib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -28,7 +27,11 @@ def open_arrays(path: Path, want_labels: bool | None) -> Source:
     stamp = f"{path.resolve()} {file_stamp(path.stat())}"
     try:
         stored, stored_labels = _load(path, want_labels)
-    except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+    except (InputError, PermissionError):
+        raise
+    except MemoryError as error:
+        raise InputError(f"{path} is too large to unpack in memory. Save it with np.save or np.savez.") from error
+    except Exception as error:  # NumPy parses the header as Python, so damage can raise nearly anything.
         raise InputError(f"{path} is damaged, or is not a NumPy file of plain numbers: {error}") from error
     images = _channels_last(stored, path)
     black, white = _value_range(images, path)

@@ -7,11 +7,9 @@ import json
 import logging
 import re
 import unicodedata
-import zipfile
-import zlib
 from collections.abc import Sequence
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 
@@ -29,16 +27,16 @@ _NUMBER = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?")
 Label = float | str | list[float]
 
 
-def read_labels(stream: IO[bytes], path: Path, folder: str, images: Sequence[str]) -> tuple[list[str], Labels]:
+def read_labels(content: bytes, path: Path, folder: str, images: Sequence[str]) -> tuple[list[str], Labels]:
     """Those of `images` that the file covers, and their labels.
 
     Args:
-        stream: The open file.
+        content: The bytes of the file.
         path: What to call it in a message.
         folder: Where it lies in its folder or zip.
         images: Paths from the top of that folder or zip.
     """
-    document = _parse(stream, path)
+    document = _parse(content, path)
     if document["labels"] is None:
         return list(images), no_labels(len(images))
     entries = _entries(document["labels"], path)
@@ -73,7 +71,7 @@ def dump_labels(images: Sequence[str], labels: Labels) -> str:
     return json.dumps(document)
 
 
-def _parse(stream: IO[bytes], path: Path) -> dict[str, Any]:
+def _parse(content: bytes, path: Path) -> dict[str, Any]:
     def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         members: dict[str, Any] = {}
         for key, value in pairs:
@@ -83,13 +81,11 @@ def _parse(stream: IO[bytes], path: Path) -> dict[str, Any]:
         return members
 
     try:
-        document = json.loads(stream.read(), object_pairs_hook=without_repeats)  # Given bytes, it handles a BOM.
+        document = json.loads(content, object_pairs_hook=without_repeats)  # Given bytes, it handles a BOM.
     except UnicodeDecodeError as error:
         raise InputError(f"{path} is not UTF-8 text (at byte {error.start:,}). Save it as UTF-8.") from error
     except ValueError as error:
         raise InputError(f"{path} is not valid JSON: {error}. Expected {_FORM}.") from error
-    except (zipfile.BadZipFile, zlib.error, NotImplementedError) as error:
-        raise InputError(f"Cannot unpack {path}: {error}.") from error
     if not isinstance(document, dict) or "labels" not in document:
         raise InputError(f'{path} has no "labels" key at its top level. Expected {_FORM}.')
     return document

@@ -45,10 +45,7 @@ def open_files(path: Path, want_labels: bool | None) -> Source:
     if want_labels is False:
         labels = no_labels(len(images))
     elif manifest := _manifest_of(names, manifests, path):
-        with tree.open(manifest.stored_name) as stream:
-            labelled, labels = dataset_json.read_labels(
-                stream, path / manifest.name, posixpath.dirname(manifest.name), names
-            )
+        labelled, labels = _manifest_labels(manifest, tree, names, path)
         left_out = dict.fromkeys(set(names) - set(labelled), f"it has no label in {manifest.name}")
         images = [file for file in images if file.name not in left_out]
     else:
@@ -105,6 +102,15 @@ def _manifest_of(names: Sequence[str], manifests: Sequence[File], path: Path) ->
             "Give that folder as the data, or set data.labels to false."
         )
     return min(covering, key=lambda file: len(file.name), default=None)
+
+
+def _manifest_labels(manifest: File, tree: Tree, names: Sequence[str], path: Path) -> tuple[list[str], Labels]:
+    try:
+        with tree.open(manifest.stored_name) as stream:
+            content = stream.read()
+    except Exception as error:  # zipfile has a kind for each way that a member can be damaged.
+        raise InputError(f"Cannot read {path / manifest.name}: {error}") from error
+    return dataset_json.read_labels(content, path / manifest.name, posixpath.dirname(manifest.name), names)
 
 
 def _folder_labels(names: Sequence[str], path: Path, *, required: bool) -> Labels:

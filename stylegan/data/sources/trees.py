@@ -12,7 +12,7 @@ from typing import IO, NamedTuple
 from stylegan.data.sources.source import file_stamp
 from stylegan.errors import InputError
 
-_JUNK = frozenset({"__macosx", "@eadir", "$recycle.bin", "system volume information", "thumbs.db", "desktop.ini"})
+_JUNK = frozenset({"__macosx", "@eadir", "$recycle.bin", "system volume information", "thumbs.db", "lost+found"})
 _UTF8_NAME_FLAG = 0x800
 _ENCRYPTED_FLAG = 0x1
 
