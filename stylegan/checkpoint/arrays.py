@@ -3,12 +3,14 @@
 import math
 import re
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import ml_dtypes
 import numpy as np
 
 ALIGNMENT = 64
+COPY_THREADS = 4
 
 # Booleans, numbers, text and dates. Objects and records are left out, since their bytes can be pointers.
 _NUMPY_DTYPE = re.compile(r"[<>|][biufcSUMm][1-9]\d*(\[\w+\])?")
@@ -55,3 +57,17 @@ def empty_like_all(models: Sequence[Any]) -> list[np.ndarray]:
         arrays.append(block[start : start + size].view(model.dtype).reshape(model.shape))
         start += size
     return arrays
+
+
+def copy_all(originals: Sequence[np.ndarray]) -> list[np.ndarray]:
+    """Copy on several threads, because training waits for this and one core cannot use all of memory's bandwidth."""
+    copies = empty_like_all(originals)
+    largest_first = sorted(zip(copies, originals, strict=True), key=lambda pair: -pair[0].nbytes)
+
+    def copy_share(thread: int) -> None:
+        for copy, original in largest_first[thread::COPY_THREADS]:
+            np.copyto(copy, original)
+
+    with ThreadPoolExecutor(COPY_THREADS) as pool:
+        list(pool.map(copy_share, range(COPY_THREADS)))
+    return copies

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Self
 
 from stylegan import parallel
-from stylegan.checkpoint import snapshot, sources, stores, templates, trees
+from stylegan.checkpoint import placement, snapshot, sources, stores, templates, trees
 from stylegan.checkpoint.decoding import CheckpointFile
 from stylegan.checkpoint.errors import StorageError, cause_of
 from stylegan.checkpoint.folder import DEFAULT_PREFIX, NAME, Folder, explaining_read_errors
@@ -194,10 +194,12 @@ class Checkpointer:
         templates.check({**(template or {}), **registered}, saved, selection, path)
         of_objects = {name: entry for name, entry in saved.items() if name in registered}
         of_extras = {name: entry for name, entry in saved.items() if name not in (*registered, *HEADER_KEYS)}
-        place = templates.on_each_device if self._replicated else templates.on_host
+        place = placement.on_each_device if self._replicated else placement.on_host
         extras = templates.rebuild_entries(template or {}, of_extras, selection, place)
-        self._registry.put_back(templates.rebuild_entries(registered, of_objects, selection, templates.like_template))
-        self._schedule.restart(step)
+        self._registry.put_back(templates.rebuild_entries(registered, of_objects, selection, placement.like_template))
+        if source is None or selection.is_everything:  # Borrowing a part of another checkpoint is not going back.
+            self._schedule.restart(step)
+            self._keeper.resume_from(step)
         return Restored(step, path, saved.get("meta", {}), dict(registered), extras)
 
     def peek(self, only: Iterable[str] | None = None, source: int | Location | None = None) -> dict[str, Any] | None:
@@ -207,7 +209,7 @@ class Checkpointer:
         """
         selection = Selection(only)
         found = self._read(source, selection, set_aside=False)
-        return None if found is None else templates.rebuild_entries({}, found[2], selection, templates.as_numpy)
+        return None if found is None else templates.rebuild_entries({}, found[2], selection, placement.as_numpy)
 
     def rewind(self, step: int) -> None:
         """Make `step` the newest checkpoint, by moving the later ones to a subfolder."""

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from stylegan import parallel
-from stylegan.checkpoint import sources, stores, templates
+from stylegan.checkpoint import placement, sources, stores
 from stylegan.checkpoint.checkpointer import Checkpointer
 from stylegan.checkpoint.decoding import CheckpointFile
 from stylegan.checkpoint.folder import Folder, explaining_read_errors
@@ -56,7 +56,7 @@ def load_checkpoint(
         template: Objects by entry name, such as `{"state_G": a_train_state}`, replicated or not, or their shapes
             from `jax.eval_shape`. Those entries are checked against them and come back as the same types.
     """
-    place = templates.on_each_device if replicate else templates.on_host
+    place = placement.on_each_device if replicate else placement.on_host
     return sources.load(filename, Selection(), template or {}, place)
 
 

@@ -132,4 +132,6 @@ def _record_from_json(fields: dict[str, Any]) -> ArrayRecord:
     # An empty array takes no bytes however long its other axes are, so the file's size does not bound them.
     if len(shape) > 64 or math.prod(filter(None, shape)) * dtype.itemsize >= 2**63:
         raise ValueError("a shape is larger than any array can be")
+    if not isinstance(fields.get("prng_impl", ""), str):
+        raise ValueError("a key's generator is not a name")
     return ArrayRecord(dtype, shape, offset, int(fields["xxh3"], 16), fields.get("prng_impl"))

@@ -25,6 +25,7 @@ class Keeper:
         # What is known of the folder stays true only while the lock is held.
         self._newest_step: int | None = None
         self._sound: set[str] = set()
+        self._resumed_from: int | None = None
 
     @property
     def is_claimed(self) -> bool:
@@ -50,8 +51,12 @@ class Keeper:
             self._newest_step = search.found[0].step
             self._sound.add(search.found[0].file_name)
 
+    def resume_from(self, step: int) -> None:
+        """Note which step the next save descends from."""
+        self._resumed_from = step
+
     def admit(self, step: int) -> None:
-        """Refuse a step behind the folder's newest. It would be rotated out at once, or mix two histories."""
+        """Refuse a save that would replace the folder's history with another one."""
         self.claim()
         newest, search = self._newest_step, None
         if newest is None:
@@ -59,11 +64,14 @@ class Keeper:
             # With no good file, the damaged ones still show how far the run had come.
             entries = [search.found[0]] if search.found else search.damaged
             newest = max((entry.step for entry in entries), default=UNKNOWN_STEP)
-        if step < newest:
+        went_back = self._resumed_from is not None and self._resumed_from < newest
+        if step < newest or went_back:
+            origin = f" after restoring step {self._resumed_from}" if went_back else ""
             raise InputError(
-                f"Cannot save step {step}: {self._store.root} already holds step {newest}. Restore that, use another "
-                "folder, or call rewind(step) or start_over(), which keep the later checkpoints in a subfolder."
+                f"Cannot save step {step}{origin}: {self._store.root} already holds step {newest}. Restore that, use "
+                "another folder, or call rewind(step) or start_over(), which keep the later checkpoints in a subfolder."
             )
+        self._resumed_from = None
         if search:
             self.adopt(search)
 

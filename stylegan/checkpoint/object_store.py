@@ -1,4 +1,4 @@
-"""A folder in S3, Google Cloud Storage or another object store, through fsspec."""
+"""A folder in S3 or Google Cloud Storage, through fsspec."""
 
 import contextlib
 import io
@@ -15,7 +15,8 @@ logger = logging.getLogger(__name__)
 
 READ_BLOCK_SIZE = 8 * 2**20
 WRITE_BLOCK_SIZE = 32 * 2**20
-EXTRAS = {"s3": "s3", "gs": "gcs", "gcs": "gcs"}
+# The stores whose uploads are known to appear whole or not at all, and the extra that installs each one's client.
+EXTRAS = {"s3": "s3", "gs": "gcs"}
 
 
 class ObjectStore:
@@ -24,13 +25,13 @@ class ObjectStore:
     def __init__(self, url: str) -> None:
         self.root = url.rstrip("/")
         self._scheme = url.partition("://")[0]
-        if self._scheme in ("http", "https"):
+        if self._scheme not in EXTRAS:
             raise InputError(f"{url} cannot be a folder of checkpoints. Use a path, an s3:// or a gs:// location.")
         try:
             with _as_os_errors():
                 self._fs, self._path = fsspec.url_to_fs(self.root)
         except OSError as error:
-            if isinstance(error.__cause__, ImportError) and self._scheme in EXTRAS:
+            if isinstance(error.__cause__, ImportError):
                 raise InputError(f"{url} needs `pip install 'stylegan2-flax[{EXTRAS[self._scheme]}]'`.") from error
             raise InputError(f"Cannot use {url}: {error}") from error
 

@@ -2,10 +2,12 @@
 
 import copy
 import dataclasses
+import datetime
 import enum
 import functools
 import inspect
 import sys
+import types
 from collections.abc import Callable, Mapping
 from pathlib import PurePath
 from typing import Any, Literal
@@ -21,8 +23,12 @@ class Parts:
     state: Any
     # Takes such a state and returns the object with it: the same object if it can change, or else a new one.
     assemble: Callable[[Any], Any]
-    # How saved state must agree with `state`: in every leaf, in those that `state` has, or as the object sees fit.
-    fit: Literal["exact", "at least", "free"] = "exact"
+    # How saved state must agree with `state`:
+    #   plain     as it would if `state` stood in the object's place
+    #   fields    in exactly the same fields
+    #   at least  in the fields that `state` has, since an object may gain attributes as it runs
+    #   free      however the object sees fit
+    fit: Literal["plain", "fields", "at least", "free"] = "plain"
 
 
 def take_apart(value: Any) -> Parts | None:
@@ -34,6 +40,8 @@ def take_apart(value: Any) -> Parts | None:
         return Parts(value.value, type(value))
     if isinstance(value, PurePath):
         return Parts(str(value), type(value))
+    if isinstance(value, datetime.date):
+        return Parts(value.isoformat(), value.fromisoformat)
     if _is_code(value):
         return None
     if hasattr(value, "state_dict") and hasattr(value, "load_state_dict"):
@@ -54,13 +62,13 @@ def take_apart(value: Any) -> Parts | None:
         bits = value.bit_generator
         return Parts(bits.state, _in_place(value, functools.partial(setattr, bits, "state")), "free")
     if _is_frozen(value):
-        return Parts(_attributes(value), lambda state: _set_attributes(copy.copy(value), state))
+        return Parts(_attributes(value), lambda state: _set_attributes(copy.copy(value), state), "fields")
     if hasattr(value, "__setstate__") and (state := value.__getstate__()) is not None:
         return Parts(state, _in_place(value, value.__setstate__), "free")
     if hasattr(value, "__array__"):
         # Another library's tensor has attributes too, but its numbers are not among them.
         return Parts(np.asarray(value), lambda array: array)
-    if hasattr(value, "__dict__") or hasattr(value, "__slots__"):
+    if _is_all_attributes(value):
         return Parts(_attributes(value), functools.partial(_set_attributes, value), "at least")
     return None
 
@@ -85,7 +93,7 @@ def _pytree_node(node: Any) -> Parts:
     """A TrainState, a named tuple or the like, as a dict by field name. Its static fields stay with the template."""
     keyed, structure = jax.tree.flatten_with_path(node, is_leaf=lambda path, _: bool(path), is_leaf_takes_path=True)
     state = {_key_name(key): child for (key,), child in keyed}
-    return Parts(state, lambda saved: jax.tree.unflatten(structure, [saved[name] for name in state]))
+    return Parts(state, lambda saved: jax.tree.unflatten(structure, [saved[name] for name in state]), "fields")
 
 
 def _key_name(key: Any) -> Any:
@@ -96,7 +104,16 @@ def _is_frozen(value: Any) -> bool:
     return dataclasses.is_dataclass(type(value)) and value.__dataclass_params__.frozen
 
 
+def _is_all_attributes(value: Any) -> bool:
+    """Whether its attributes are all there is to an object. A base class written in C keeps state out of sight."""
+    bases = set(type(value).__mro__) - {object, types.SimpleNamespace}
+    has_hidden_state = any(inspect.isbuiltin(vars(base).get("__new__")) for base in bases)
+    return not has_hidden_state and (hasattr(value, "__dict__") or hasattr(value, "__slots__"))
+
+
 def _is_code(value: Any) -> bool:
+    if isinstance(value, tuple) and value:
+        return all(map(_is_code, value))  # An optax optimiser is a tuple of functions.
     if jax.tree_util.is_tree_node(type(value)):
         return False
     wrapper = isinstance(value, functools.partial) or (callable(value) and hasattr(value, "__wrapped__"))

@@ -32,8 +32,7 @@ def take(entries: dict[str, Any], *, replicated: bool, independent: bool) -> dic
     if independent:
         # What came from an accelerator is a copy already.
         shared = [i for i, array in enumerate(data) if _is_in_host_memory(array)]
-        for i, copy in zip(shared, arrays.empty_like_all([hosted[i] for i in shared]), strict=True):
-            np.copyto(copy, hosted[i])
+        for i, copy in zip(shared, arrays.copy_all([hosted[i] for i in shared]), strict=True):
             hosted[i] = copy
 
     in_order = iter(hosted)

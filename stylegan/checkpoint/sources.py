@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 import yaml
 
-from stylegan.checkpoint import stores, templates
+from stylegan.checkpoint import placement, stores, templates
 from stylegan.checkpoint.decoding import CheckpointFile
 from stylegan.checkpoint.download import download, is_web_url, without_query
 from stylegan.checkpoint.errors import DamagedCheckpointError
@@ -35,11 +35,11 @@ def read_checkpoint(
         ignore: Entries or paths to leave out.
         template: Objects by entry name, to check those entries against and rebuild them as.
     """
-    return load(source, Selection(only, ignore), template or {}, templates.as_numpy)
+    return load(source, Selection(only, ignore), template or {}, placement.as_numpy)
 
 
 def load(
-    source: Location, selection: Selection, template: Mapping[str, Any], place: templates.Placement
+    source: Location, selection: Selection, template: Mapping[str, Any], place: placement.Placement
 ) -> dict[str, Any]:
     location, saved = read_from(source, lambda file: (file.location, file.read(selection)))
     templates.check(template, saved, selection, location)

@@ -14,6 +14,8 @@ import filelock
 
 from stylegan.errors import InputError
 
+WRITEBACK_BYTES = 16 * 2**20
+
 Location = str | os.PathLike[str]
 Pieces = Iterable[bytes | memoryview]
 
@@ -85,10 +87,7 @@ class DiskStore:
         temporary = self._directory / f".{name}.{secrets.token_hex(4)}.tmp"
         try:
             with temporary.open("xb") as file:
-                for piece in pieces:
-                    file.write(piece)
-                file.flush()
-                os.fsync(file.fileno())
+                _write_and_sync(file, pieces)
             temporary.replace(self._directory / name)
         except BaseException:
             with contextlib.suppress(OSError):
@@ -124,6 +123,18 @@ class DiskStore:
             yield
         finally:
             lock.release()
+
+
+def _write_and_sync(file: io.BufferedWriter, pieces: Pieces) -> None:
+    sent = 0
+    for piece in pieces:
+        file.write(piece)
+        if file.tell() - sent >= WRITEBACK_BYTES and hasattr(os, "posix_fadvise"):
+            # Linux takes this as the cue to start writing, so the disk works while the next pieces are hashed.
+            os.posix_fadvise(file.fileno(), sent, file.tell() - sent, os.POSIX_FADV_DONTNEED)
+            sent = file.tell()
+    file.flush()
+    os.fsync(file.fileno())
 
 
 def _make_directory(directory: Path) -> None:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from stylegan.checkpoint import sources, templates
+from stylegan.checkpoint import placement, sources, templates
 from stylegan.checkpoint.decoding import CheckpointFile
 from stylegan.checkpoint.errors import DamagedCheckpointError, NewerFormatError
 from stylegan.checkpoint.folder import UNKNOWN_STEP, Entry, Folder, despite_rotation, explaining_read_errors
@@ -43,7 +43,7 @@ def _status(file: CheckpointFile, verify: bool) -> str:
 def _of_file(file: CheckpointFile, verify: bool) -> dict[str, Any]:
     tree = file.index.tree
     selection = Selection(name for name in templates.DESCRIPTIONS if name in tree)
-    descriptions = templates.rebuild_entries({}, file.read(selection), selection, templates.as_numpy)
+    descriptions = templates.rebuild_entries({}, file.read(selection), selection, placement.as_numpy)
     sizes = {
         name: [record.nbytes for _, record in records_in(entry)]
         for name, entry in tree.items()
