@@ -33,7 +33,7 @@ def read(tmp_path):
     return read
 
 
-@pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "AVIF"])
+@pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "AVIF", "PPM", "JPEG2000"])
 def test_every_format_is_read_whatever_its_extension(read, kind):
     assert_quadrants(read(encoded(quadrants(), kind)))
 
