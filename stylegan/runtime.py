@@ -3,8 +3,10 @@
 import contextlib
 import os
 import queue
+import re
 import threading
-from collections.abc import Callable, Iterable, Iterator
+import warnings
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import jax
@@ -16,6 +18,7 @@ from stylegan.locations import cache_dir
 Program = tuple[Any, tuple[Any, ...]]
 # Each CPU device holds a copy of the state, and XLA spreads a large operation over the spare cores anyway.
 _MOST_CPU_DEVICES = 8
+_CACHE_WARNING = "Error (reading|writing) persistent compilation cache"
 
 
 def cores() -> int:
@@ -49,7 +52,7 @@ def cache_compilations() -> None:
             jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
 
 
-def compile_ahead(programs: Iterable[Program], advance: Callable[[int], None]) -> None:
+def compile_ahead(programs: Sequence[Program], advance: Callable[[int], None] = lambda _: None) -> None:
     """Compile on other threads, each program while the next is traced.
 
     Python runs signal handlers on the main thread only, and not while that thread is inside the compiler.
@@ -67,13 +70,28 @@ def compile_ahead(programs: Iterable[Program], advance: Callable[[int], None]) -
             advance(1)
             outcomes.put(None)
 
-    started = 0
-    for function, arguments in programs:
-        threading.Thread(target=compile_one, args=(function.lower(*arguments),), name="compiler").start()
-        started += 1
-    for _ in range(started):
-        if error := outcomes.get():
-            raise error
+    with _mending_the_cache():
+        for function, arguments in programs:
+            threading.Thread(target=compile_one, args=(function.lower(*arguments),), name="compiler").start()
+        for _ in programs:
+            if error := outcomes.get():
+                raise error
+
+
+@contextlib.contextmanager
+def _mending_the_cache() -> Iterator[None]:
+    """A kill or a full disk can tear an entry. JAX then warns and compiles at every start, and never replaces it."""
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.filterwarnings("always", _CACHE_WARNING)
+        yield
+    for warning in caught:
+        if not re.match(_CACHE_WARNING, str(warning.message)):
+            warnings.showwarning(warning.message, warning.category, warning.filename, warning.lineno)
+        elif jax.config.values["jax_compilation_cache_dir"] == str(cache_dir("xla")):
+            # The warning does not say which entry it is.
+            for entry in cache_dir("xla").glob("*-cache"):
+                with contextlib.suppress(OSError):
+                    entry.unlink()
 
 
 @contextlib.contextmanager

@@ -49,19 +49,21 @@ def derive(config: Config, accelerators: int) -> Config:
     return config
 
 
-def check_batch(config: Config, devices: int = 1) -> None:
-    """Refuse a batch that does not divide into groups, among the devices and into micro-batches."""
+def check_batch(config: Config, devices: int | None = None) -> None:
+    """Refuse a batch that does not divide into groups and, once they are known, among the devices and micro-batches."""
     batch, micro_batch = config.train.batch, config.train.micro_batch
     if batch is None:
         return
     group = config.train.mbstd_group or min(_DEFAULT_GROUP, batch)
-    unit = math.lcm(group, devices)
+    unit = math.lcm(group, devices or 1)
     batches = " or ".join(str(n * unit) for n in (batch // unit, batch // unit + 1) if n)
     if batch % group:
         raise InputError(
             f"train.batch is {batch}, which does not divide into groups of {group} (train.mbstd_group). "
             f"Use a batch of {batches}, or a group of {_either(_divisors(batch))}."
         )
+    if devices is None:
+        return
     if batch % devices:
         raise InputError(
             f"train.batch is {batch}, which does not divide among {devices} devices. "

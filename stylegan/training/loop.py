@@ -53,10 +53,8 @@ def _train(plan: Plan, folder: RunFolder, stopper: Stopper, state: State, second
     end = last_step(config, step, images_seen)
     folder.begin(config, step)
     take_step, previews = TrainingStep(recipe), Previews(recipe, plan.dataset, parallel.unreplicate(state.z_preview))
-    programs = [*take_step.programs(state), previews.program(state)]
-    log.info("Compiling for %d %s device(s).", parallel.device_count(), jax.default_backend().upper())
-    with progress("Compiling", len(programs)) as advance:
-        runtime.compile_ahead(programs, advance)
+    with batches(plan.dataset, seed=config.seed, start=0, batch=recipe.batch, mirror=False) as data:
+        _compile([*take_step.programs(state, next(data)), previews.program(state)])
 
     reporter = Reporter(config, folder, previews, state, end, seconds)
     stream = batches(plan.dataset, seed=config.seed, start=images_seen, batch=recipe.batch, mirror=config.data.mirror)
@@ -85,11 +83,18 @@ def _restore_or_start(plan: Plan, folder: RunFolder) -> tuple[State, float]:
     template = state_template(plan.recipe)
     restored = folder.checkpoints.restore(template=template.entries())
     if restored is None:
-        log.info("Starting a new run in %s.", folder.path)
+        log.info("Starting at step 0.")
         return parallel.replicate(initial_state(template, plan.config.seed)), 0
     log.info("Resuming from step %d: %s.", restored.step, restored.path)
     entries = {name: restored.extras[name] for name in template.entries()}
     return State(step=parallel.replicate(np.int32(restored.step)), **entries), restored.meta.get("seconds", 0)
+
+
+def _compile(programs: list[runtime.Program]) -> None:
+    """All before the first step, so that a signal never finds unsaved work waiting for the compiler."""
+    log.info("Compiling for %d %s device(s).", parallel.device_count(), jax.default_backend().upper())
+    with progress("Compiling", len(programs)) as advance:
+        runtime.compile_ahead(programs, advance)
 
 
 def _entries(plan: Plan, state: State) -> dict[str, Any]:

@@ -19,7 +19,7 @@ PL_MEAN_RATE = 0.01
 
 def generator_loss(recipe: Recipe, params_G: Params, params_D: Params, draws: Draws, labels: Array) -> Loss:
     """Non-saturating logistic loss: −log σ(D(G(z)))."""
-    ws, w = _styles(recipe, params_G, draws, labels)
+    ws, w = mixed_styles(recipe, params_G, draws, labels)
     loss = softplus(-_logits(recipe, params_D, _synthesise(recipe, params_G, ws, draws), labels))
     return loss, {"loss/G": loss, "w": w}
 
@@ -28,7 +28,7 @@ def discriminator_loss(
     recipe: Recipe, params_D: Params, params_G: Params, draws: Draws, fake_labels: Array, reals: Array, labels: Array
 ) -> Loss:
     """Logistic loss: −log σ(D(x)) − log(1 − σ(D(G(z))))."""
-    ws, w = _styles(recipe, params_G, draws, fake_labels)
+    ws, w = mixed_styles(recipe, params_G, draws, fake_labels)
     fake = _logits(recipe, params_D, _synthesise(recipe, params_G, ws, draws), fake_labels)
     real = _logits(recipe, params_D, reals, labels)
     loss = softplus(-real) + softplus(fake)
@@ -50,7 +50,7 @@ def path_length_penalty(
     The running mean `a` first moves toward the mean of the `counted` samples on all devices, and is not detached.
     """
     assert draws.direction is not None
-    ws, w = _styles(recipe, params_G, draws, labels)
+    ws, w = mixed_styles(recipe, params_G, draws, labels)
     y = draws.direction / math.sqrt(recipe.architecture.height * recipe.architecture.width)
     gradient = jax.grad(lambda ws: jnp.sum(_synthesise(recipe, params_G, ws, draws) * y))(ws)
     lengths = jnp.sqrt(jnp.square(gradient).sum(axis=2).mean(axis=1))
@@ -59,7 +59,7 @@ def path_length_penalty(
     return penalty, {"loss/pl": penalty, "length": lengths, "w": w}
 
 
-def _styles(recipe: Recipe, params_G: Params, draws: Draws, labels: Array) -> tuple[Array, Array]:
+def mixed_styles(recipe: Recipe, params_G: Params, draws: Draws, labels: Array) -> tuple[Array, Array]:
     """The styles after mixing, [N, styles, w_dim], and the first latent's w."""
 
     def mapping(z: Array) -> Any:

@@ -57,13 +57,7 @@ class TrainingStep:
             inputs["fake_labels"] = batch.fake_labels[: rounds * devices * size, phase]
         return parallel.shard(inputs, rounds)
 
-    def programs(self, state: State) -> list[Program]:
-        """Every compiled function of a step, for compiling ahead of time."""
-        shape, size = self._recipe.architecture, self._recipe.batch
-        batch = Batch(
-            np.zeros((size, shape.height, shape.width, shape.channels), np.uint8),
-            np.zeros((size, shape.label_dim), np.float32),
-            np.zeros((size, 3, shape.label_dim), np.float32),
-        )
+    def programs(self, state: State, batch: Batch) -> list[Program]:
+        """Every compiled function of a step, for compiling ahead of time on batches like this one."""
         updates = [(update, (state, self.inputs(phase, batch))) for phase, update in self._updates.items()]
         return [*updates, (self._finish, (state,))]

@@ -1,0 +1,71 @@
+"""This project's side of speed.py: the trainer's own programs, compiled with no cache."""
+
+import dataclasses
+import functools
+import json
+import sys
+import time
+from typing import Any
+
+import jax
+import numpy as np
+from speed_timing import report
+
+from stylegan import load_config, parallel, runtime
+from stylegan.config.derive import derive
+from stylegan.data import Batch
+from stylegan.inference.generator import WEIGHTS, Sampler
+from stylegan.networks.compute import Compute
+from stylegan.networks.convolution import Convolutions
+from stylegan.training.draws import Phase
+from stylegan.training.recipe import Recipe
+from stylegan.training.state import initial_state, state_template
+from stylegan.training.step import TrainingStep
+
+
+def main(settings: dict[str, Any]) -> None:
+    size, side = settings["batch"], settings["resolution"]
+    overrides = {
+        "run_dir": "unused",
+        "data": {"path": "unused", "resolution": side, "channels": 3},
+        "model": {key: settings[key] for key in ("channel_base", "channel_max")},
+        "train": {"batch": size, "precision": "auto" if settings["half"] else "float32"},
+    }
+    runtime.start(groups=size // 4)
+    recipe = Recipe.from_config(derive(load_config("auto", overrides), accelerators=1), label_dim=0)
+    if settings["plain"]:
+        recipe = dataclasses.replace(recipe, compute=Compute(Convolutions(), recipe.compute.precision))
+    rng = np.random.default_rng(0)
+    no_labels = np.zeros((size, 3, 0), np.float32)
+    batch = Batch(rng.integers(256, size=(size, side, side, 3), dtype=np.uint8), no_labels[:, 0], no_labels)
+    state = parallel.replicate(initial_state(state_template(recipe), seed=0))
+    programs = TrainingStep(recipe).programs(state, batch)
+    started = time.perf_counter()
+    runtime.compile_ahead(programs)
+    compile_seconds = time.perf_counter() - started
+
+    def run(program: Any, inputs: list[Any]) -> None:
+        nonlocal state
+        result = jax.block_until_ready(program(state, *inputs))
+        state = result[0] if inputs else result
+
+    def sample() -> None:
+        sampler({name: getattr(state, name) for name in WEIGHTS}, rng.standard_normal((size, 512)), batch.labels)
+
+    sampler = Sampler(recipe.architecture, recipe.compute)
+    names = [phase.name for phase in Phase] + ["average"]
+    jobs = {
+        name: functools.partial(run, program, inputs)
+        for name, (program, (_, *inputs)) in zip(names, programs, strict=True)
+    }
+    statistics = jax.local_devices()[0].memory_stats
+    report(
+        {**jobs, "sampling": sample},
+        settings["repeats"],
+        compile_seconds,
+        lambda: (statistics() or {}).get("peak_bytes_in_use"),
+    )
+
+
+if __name__ == "__main__":
+    main(json.loads(sys.argv[1]))

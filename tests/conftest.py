@@ -1,0 +1,45 @@
+import os
+import shutil
+
+import jax
+import pytest
+
+from stylegan import runtime
+from tests.tiny import Workplace
+
+# Two devices on any machine, so that everything in this process crosses between devices.
+jax.config.update("jax_platforms", "cpu")
+jax.config.update("jax_num_cpu_devices", 2)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def shared_cache(tmp_path_factory):
+    """One cache for all the tests and their processes, so that each tiny model is compiled once.
+
+    Set STYLEGAN_TEST_CACHE to a folder to keep it between runs.
+    """
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("STYLEGAN_CACHE", os.environ.get("STYLEGAN_TEST_CACHE") or str(tmp_path_factory.mktemp("cache")))
+        runtime.cache_compilations()
+        yield
+
+
+@pytest.fixture
+def workplace(tmp_path):
+    return Workplace(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def finished(tmp_path_factory, shared_cache):
+    """The tiny run after 20 steps in one process, with checkpoints at 14 and 20. It must not be changed."""
+    place = Workplace(tmp_path_factory.mktemp("finished"))
+    status, place.printed = place.train("--checkpoint.every_steps", 7)
+    assert status == 0, place.printed
+    return place
+
+
+@pytest.fixture
+def resumable(workplace, finished):
+    """A copy of the finished run, in another folder."""
+    shutil.copytree(finished.run, workplace.run)
+    return workplace

@@ -1,0 +1,98 @@
+"""The networks at shapes that the recordings do not cover."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from stylegan.networks.architecture import Architecture
+from stylegan.networks.compute import Compute, fastest_precision
+from stylegan.networks.convolution import Convolutions
+from stylegan.networks.cpu_convolution import CpuConvolutions
+from stylegan.networks.discriminator import Discriminator
+from stylegan.networks.generator import Generator
+from stylegan.networks.initial import initial_parameters
+from tests.reference.recording import error
+
+
+def architecture(width, height, channels=3, label_dim=0, discriminator="resnet"):
+    return Architecture(width, height, channels, label_dim, 32, 32, 2, 2048, 32, 256, discriminator)
+
+
+def inputs(shape):
+    return jnp.zeros((2, 32)), jnp.zeros((2, shape.label_dim)), [jnp.zeros((1, *size)) for size in shape.noise_shapes]
+
+
+@pytest.mark.parametrize(
+    ("shape", "styles"),
+    [
+        (architecture(8, 8, channels=1, discriminator="orig"), 4),
+        (architecture(64, 32, channels=4, label_dim=3), 8),
+        (architecture(640, 384), 16),
+        (architecture(1024, 1024), 18),
+    ],
+)
+def test_every_size_gives_images_of_that_size_and_a_logit_each(shape, styles):
+    compute = Compute(CpuConvolutions(wide=16), "bfloat16")
+
+    def run():
+        z, labels, noise = inputs(shape)
+        images, _ = Generator(shape, compute).init_with_output(jax.random.key(0), z, labels, noise)
+        return images, Discriminator(shape, compute, 2).init_with_output(jax.random.key(0), images, labels)[0]
+
+    images, logits = jax.eval_shape(run)
+    assert images.shape == (2, shape.height, shape.width, shape.channels) and logits.shape == (2,)
+    assert images.dtype == logits.dtype == jnp.float32
+    assert shape.num_styles == styles
+
+
+@pytest.mark.parametrize("size", [(1, 3, 5), (9, 7, 11)], ids=["small tiles", "large tiles"])
+@pytest.mark.parametrize("operation", ["same", "strided", "transposed", "blurred"])
+def test_the_cpu_convolutions_match_xlas_to_second_order_on_odd_rectangles(operation, size):
+    rng = np.random.default_rng(0)
+    x, kernel = rng.standard_normal((*size, 6), np.float32), rng.standard_normal((3, 3, 6, 5), np.float32) / 8
+
+    def results(ops):
+        def convolve(x, kernel):
+            return ops.same(ops.blur(x, 2), kernel) if operation == "blurred" else getattr(ops, operation)(x, kernel)
+
+        def penalty(x, kernel):
+            return jnp.square(jax.grad(lambda x: jnp.sin(convolve(x, kernel)).sum())(x)).sum()
+
+        return jax.jit(lambda *given: (convolve(*given), *jax.grad(penalty, (0, 1))(*given)))(x, kernel)
+
+    for ours, expected in zip(results(CpuConvolutions(wide=0)), results(Convolutions()), strict=True):
+        assert error(ours, expected) < 1e-5
+
+
+def test_the_first_weights_have_the_distribution_that_the_layers_declare():
+    shape = architecture(8, 8, label_dim=16)
+    declared = jax.jit(Generator(shape, Compute(Convolutions())).init)(jax.random.key(0), *inputs(shape))["params"]
+    drawn = initial_parameters(declared, np.random.default_rng(0))
+    for (path, expected), actual in zip(jax.tree.leaves_with_path(declared), jax.tree.leaves(drawn), strict=True):
+        assert actual.dtype == np.float32
+        if expected.std() == 0:
+            np.testing.assert_array_equal(actual, expected, str(path))
+        else:
+            assert actual.std() == pytest.approx(float(expected.std()), rel=0.3), path
+
+
+def test_half_precision_covers_the_four_highest_blocks_and_never_the_first():
+    def in_half(shape):
+        return [b for b in shape.blocks if Compute(Convolutions(), "float16").dtype(shape, b) == jnp.float16]
+
+    assert in_half(architecture(256, 256)) == [32, 64, 128, 256]
+    assert in_half(architecture(16, 16)) == [8, 16]
+
+
+@pytest.mark.parametrize(
+    ("device", "precision"),
+    [
+        ({"platform": "cpu"}, "float32"),
+        ({"platform": "tpu"}, "bfloat16"),
+        ({"platform": "gpu", "compute_capability": "7.5"}, "float16"),
+        ({"platform": "gpu", "compute_capability": "10.0"}, "bfloat16"),
+    ],
+)
+def test_precision_is_chosen_by_device(device, precision):
+    assert fastest_precision(type("Device", (), device)) == precision

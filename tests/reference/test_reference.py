@@ -1,0 +1,140 @@
+"""The mathematics is NVIDIA's: outputs, losses, gradients and whole steps match a recording of their implementation."""
+
+import functools
+
+import jax
+import numpy as np
+import pytest
+from jax.flatten_util import ravel_pytree
+
+from stylegan import parallel, runtime
+from stylegan.networks.compute import Compute
+from stylegan.networks.convolution import Convolutions
+from stylegan.networks.cpu_convolution import CpuConvolutions
+from stylegan.networks.mapping import truncate
+from stylegan.training.draws import Phase
+from stylegan.training.phases import Phases
+from stylegan.training.step import TrainingStep
+from tests.reference.recording import Recording, error
+
+# The recorded networks are narrow, so `wide=0` is what sends them through the matrix forms.
+PATHS = {"cpu": CpuConvolutions(wide=0), "lax": Convolutions()}
+PHASES = {
+    Phase.GENERATOR: ("Gmain", "loss/G"),
+    Phase.PATH_LENGTH: ("Greg", "loss/pl"),
+    Phase.DISCRIMINATOR: ("Dmain", "loss/D"),
+    Phase.R1: ("Dreg", "loss/r1"),
+}
+recorded = functools.cache(Recording)
+
+
+def slow(*values):
+    return pytest.param(*values, marks=pytest.mark.slow)
+
+
+@pytest.mark.parametrize("path", PATHS)
+@pytest.mark.parametrize("name", ["rgb32", "grey16_conditional"])
+def test_outputs(name, path):
+    recording = recorded(name)
+    recipe, order = recording.recipe(Compute(PATHS[path])), recording.order
+    variables_G, variables_D = ({"params": recording.parameters(prefix)} for prefix in ("G/", "D/"))
+    synthesise = jax.jit(functools.partial(recipe.generator.apply, method="synthesise"))
+    no_noise = [np.zeros_like(noise) for noise in recording.noise]
+
+    ws = recipe.generator.apply(variables_G, recording["in/z"], recording.labels, method="map")
+    logits = jax.jit(recipe.discriminator.apply)(
+        variables_D, recording.images("in/real")[order], recording.labels[order]
+    )
+    mixed = synthesise(variables_G, recording["in/ws_mixed"], recording.noise)
+
+    assert error(ws, recording["out/ws"]) < 1e-5
+    assert error(truncate(ws, recording["G/mapping.w_avg"], 0.7, 4), recording["out/ws_psi0.7_cutoff4"]) < 1e-5
+    assert error(synthesise(variables_G, ws, recording.noise), recording.images("out/image_const")) < 1e-5
+    assert error(synthesise(variables_G, ws, no_noise), recording.images("out/image_none")) < 1e-5
+    assert error(mixed, recording.images("out/image_mixed")) < 1e-5
+    assert error(logits, recording["out/logits_real"][order]) < 1e-5
+
+
+def phase_results(recording, recipe, phases):
+    """Each phase's gradient as one vector, the recorded one, and its means."""
+    draw = recording.draw(np.broadcast_to(recording["in/z"], (1, 3, *recording["in/z"].shape)))
+    state = parallel.replicate(recording.state(recipe).replace(pl_mean=recording["in/pl_mean"].astype(np.float32)))
+    programs = [
+        (
+            parallel.on_devices(functools.partial(Phases(recipe, draw).gradients, phase)),
+            (state, TrainingStep(recipe).inputs(phase, recording.batch())),
+        )
+        for phase in phases
+    ]
+    runtime.compile_ahead(programs)
+    for phase, (program, arguments) in zip(phases, programs, strict=True):
+        gradients, means = parallel.unreplicate(program(*arguments))
+        expected = recording.parameters(f"{PHASES[phase][0]}/grad/")
+        assert jax.tree.structure(gradients) == jax.tree.structure(expected)
+        yield phase, ravel_pytree(gradients)[0], ravel_pytree(expected)[0], means
+
+
+@pytest.mark.parametrize(
+    ("name", "path"),
+    [("rgb32", "cpu"), slow("grey16_conditional", "cpu"), slow("rgb32", "lax"), slow("grey16_conditional", "lax")],
+)
+def test_each_phase_has_the_recorded_loss_and_gradient(name, path):
+    recording = recorded(name)
+    for phase, gradient, expected, means in phase_results(recording, recording.recipe(Compute(PATHS[path])), PHASES):
+        key, statistic = PHASES[phase]
+        assert error(means[statistic], recording[f"{key}/loss"]) < 1e-4, key
+        assert error(gradient, expected) < 1e-4, key
+        if phase == Phase.PATH_LENGTH:
+            before = recording["in/pl_mean"]
+            assert error(before + 0.01 * (means["length"] - before), recording["Greg/pl_mean"]) < 1e-4
+
+
+@pytest.mark.slow
+def test_accumulation_and_remat_leave_the_gradients_as_they_were():
+    """One sample at a time on each of two devices, so every group of two is also split between the devices."""
+    recording = recorded("grey16_conditional")
+    recipe = recording.recipe(Compute(PATHS["cpu"], remat=True), micro_batch=1)
+    phases = [Phase.GENERATOR, Phase.DISCRIMINATOR, Phase.R1]
+    for phase, gradient, expected, means in phase_results(recording, recipe, phases):
+        key, statistic = PHASES[phase]
+        assert error(means[statistic], recording[f"{key}/loss"]) < 1e-4, key
+        assert error(gradient, expected) < 1e-4, key
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("precision", "path", "epsilon"), [("bfloat16", "cpu", 2**-8), ("float16", "lax", 2**-11)])
+def test_half_precision_gives_the_gradients_to_its_own_rounding(precision, path, epsilon):
+    """A rounding error flips a share ε of the leaky ReLUs, which moves a gradient by about √ε."""
+    recording = recorded("rgb32")
+    recipe = recording.recipe(Compute(PATHS[path], precision))
+    for phase, gradient, expected, _ in phase_results(recording, recipe, PHASES):
+        assert gradient.dtype == np.float32
+        assert 1e-4 < error(gradient, expected) < 2 * epsilon**0.5, phase
+
+
+@pytest.mark.parametrize("name", ["grey16_conditional", slow("rgb32")])
+def test_seventeen_steps_of_the_trainer(name):
+    """With the convolutions that the trainer picks for these layers.
+
+    A run is chaotic: one leaky ReLU that rounds to the other side can grow past the tolerance within ten steps. So
+    if only this test fails, compare the first steps' losses, which agree to 1e-6.
+    """
+    recording = recorded(name)
+    recipe = recording.recipe(Compute.for_device())
+    take_step = TrainingStep(recipe, recording.draw(recording["run/z"]))
+    state, losses = parallel.replicate(recording.state(recipe)), []
+    runtime.compile_ahead(take_step.programs(state, recording.batch()))
+    for step in range(17):
+        state = take_step(state, recording.batch(), step)
+        losses.append([parallel.unreplicate(state.statistics[statistic]) for _, statistic in PHASES.values()])
+
+    state = parallel.unreplicate(state)
+    for actual, expected in zip(np.transpose(losses), recording["run/losses"].T, strict=True):
+        ran = ~np.isnan(expected)
+        assert error(actual[ran], expected[ran]) < 1e-3
+    image = jax.jit(recipe.generator.apply)(
+        {"params": state.params_ema_G}, recording["in/z"], recording.labels, state.noise_const
+    )
+    assert error(image, recording.images("run/ema_image")) < 1e-3
+    assert error(state.pl_mean, recording["run/pl_mean"]) < 1e-3
+    assert error(state.w_avg, recording["run/w_avg"]) < 1e-3

@@ -1,0 +1,117 @@
+"""The one tiny run that the tests share, so that its step is compiled once for each number of devices."""
+
+import contextlib
+import json
+import os
+import pickle
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import jax
+import numpy as np
+import yaml
+from PIL import Image
+
+import stylegan
+
+REPOSITORY = Path(__file__).parents[1]
+CLASSES = "daisy", "rose"
+# 22 images in batches of 8: most epochs end in the middle of a batch.
+CONFIG = {
+    "run_dir": "my run [1]",
+    "data": {"path": "images", "resolution": 8, "mirror": True},
+    "model": {"z_dim": 8, "w_dim": 8, "channel_base": 64, "channel_max": 8},
+    "train": {"steps": 20, "batch": 8},
+    "log": {"every_steps": 1},
+}
+PATIENCE_SECONDS = 600
+
+
+def environment(devices):
+    return os.environ | {"PYTHONPATH": str(REPOSITORY), "JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": str(devices)}
+
+
+def leaves(checkpoint):
+    """Every decoded leaf outside `meta` and `config`, read as a user without this package would read it."""
+    saved = pickle.loads(Path(checkpoint).read_bytes())
+    del saved["meta"], saved["config"]
+    return {
+        jax.tree_util.keystr(path): (leaf.dtype, leaf.shape, leaf.tobytes()) if isinstance(leaf, np.ndarray) else leaf
+        for path, leaf in jax.tree.leaves_with_path(saved)
+    }
+
+
+class Workplace:
+    """A user's folder with images and a config file. The run folder is relative, and its name is awkward."""
+
+    def __init__(self, path, devices=2):
+        self.path, self.devices, self.run = path, devices, path / CONFIG["run_dir"]
+        rng = np.random.RandomState(0)
+        for number in range(22):
+            file = path / "images" / CLASSES[number % 2] / f"{number:02}.png"
+            file.parent.mkdir(parents=True, exist_ok=True)
+            Image.fromarray(rng.randint(0, 256, (8, 8, 3)).astype(np.uint8)).save(file)
+        (path / "tiny.yaml").write_text(yaml.safe_dump(CONFIG))
+
+    def checkpoint(self, step):
+        return self.run / "checkpoints" / f"ckpt_{step}.pickle"
+
+    def steps_saved(self):
+        return sorted(int(path.stem.removeprefix("ckpt_")) for path in self.run.glob("checkpoints/ckpt_*.pickle"))
+
+    def rows(self):
+        """The whole lines of metrics.jsonl, without their timings."""
+        file = self.run / "metrics.jsonl"
+        lines = file.read_text().split("\n")[:-1] if file.exists() else []
+        return [{k: v for k, v in json.loads(line).items() if k not in ("time", "images/s")} for line in lines]
+
+    def files(self):
+        return {path: path.read_bytes() for path in self.run.rglob("*") if path.is_file()}
+
+    def train_here(self, overrides=None, **options):
+        """In this process, which has two devices."""
+        with contextlib.chdir(self.path):
+            stylegan.train(stylegan.load_config("tiny.yaml", overrides), **options)
+
+    def train(self, *flags, **options):
+        """Run train.py to its end. Returns the exit status and all that it printed."""
+        with self.training(*flags, **options) as process:
+            return process.finish()
+
+    @contextlib.contextmanager
+    def training(self, *flags, env=None, wrapper=(), **options):
+        command = [*wrapper, sys.executable, REPOSITORY / "train.py", "--config", "tiny.yaml", *map(str, flags)]
+        options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True} | options
+        # Python passes a caught signal on as the default, and an ignored one, as under nohup, as ignored.
+        previous = signal.signal(signal.SIGHUP, lambda *_: None)
+        process = Trainer(command, cwd=self.path, env=environment(self.devices) | (env or {}), **options)
+        signal.signal(signal.SIGHUP, previous)
+        with process:
+            try:
+                yield process
+            finally:
+                process.kill()
+
+
+class Trainer(subprocess.Popen):
+    printed = ""
+
+    def read_until(self, text):
+        while text not in self.printed:
+            line = self.stdout.readline()
+            assert line, f"The trainer ended without saying {text!r}:\n{self.printed}"
+            self.printed += line
+
+    def wait_until(self, condition):
+        deadline = time.monotonic() + PATIENCE_SECONDS
+        while not condition():
+            assert self.poll() is None and time.monotonic() < deadline, self.finish()
+            time.sleep(0.002)
+
+    def finish(self):
+        self.printed += self.stdout.read() if self.stdout and not self.stdout.closed else ""
+        assert "Traceback" not in self.printed, self.printed
+        return self.wait(PATIENCE_SECONDS), self.printed

@@ -1,0 +1,148 @@
+"""The training step on the tiny model: its draws, its average, and what it does with bad numbers."""
+
+import dataclasses
+
+import jax
+import numpy as np
+import pytest
+from jax.flatten_util import ravel_pytree
+
+import stylegan
+from stylegan import parallel, runtime
+from stylegan.config.derive import derive
+from stylegan.data import Batch
+from stylegan.networks.compute import Compute
+from stylegan.networks.convolution import Convolutions
+from stylegan.training.draws import Phase, random_draws
+from stylegan.training.losses import mixed_styles, path_length_penalty
+from stylegan.training.phases import Phases
+from stylegan.training.recipe import Recipe
+from stylegan.training.state import initial_state, state_template
+from stylegan.training.step import TrainingStep
+from tests.reference.recording import error
+from tests.tiny import CONFIG
+
+RECIPE = Recipe.from_config(derive(stylegan.load_config("auto", CONFIG | {"data.channels": 3}), 1), label_dim=2)
+
+
+def batch_of(size):
+    rng = np.random.default_rng(0)
+    labels = np.eye(2, dtype=np.float32)[rng.integers(2, size=(size, 4))]
+    return Batch(rng.integers(256, size=(size, 8, 8, 3), dtype=np.uint8), labels[:, 0], labels[:, 1:])
+
+
+@pytest.fixture(scope="module")
+def start():
+    return initial_state(state_template(RECIPE), seed=0)
+
+
+@pytest.fixture(scope="module")
+def take_step(start):
+    take_step = TrainingStep(RECIPE)
+    runtime.compile_ahead(take_step.programs(parallel.replicate(start), batch_of(8)))
+    return take_step
+
+
+def test_a_draw_depends_on_seed_step_phase_and_sample_and_on_nothing_else():
+    def z(seed=0, step=0, phase=Phase.GENERATOR, samples=(5,)):
+        return random_draws(dataclasses.replace(RECIPE, seed=seed), step, phase, np.array(samples)).z[-1]
+
+    np.testing.assert_array_equal(z(), z(samples=(0, 3, 5)))
+    others = z(), z(seed=1), z(step=1), z(phase=Phase.DISCRIMINATOR), z(samples=(6,))
+    assert len(np.unique(others)) == 5 * 8
+
+
+def test_nine_samples_in_ten_are_mixed_at_a_uniform_cutoff():
+    draws = random_draws(RECIPE, 0, Phase.PATH_LENGTH, np.arange(20_000))
+    np.testing.assert_allclose(np.bincount(draws.cutoff) / 20_000, [0, 0.3, 0.3, 0.3, 0.1], atol=0.01)
+    normals = np.stack([x.reshape(20_000, -1)[:, 0] for x in (draws.z, draws.z_mixed, *draws.noise, draws.direction)])
+    np.testing.assert_allclose(np.cov(normals), np.eye(6), atol=0.04)
+
+
+def test_a_second_latent_takes_over_from_the_cutoff(start):
+    draws, labels = random_draws(RECIPE, 0, Phase.GENERATOR, np.arange(2)), np.eye(2)
+    params = start.state_G.params
+    ws, w = mixed_styles(RECIPE, params, draws._replace(cutoff=np.array([1, 4])), labels)
+    first, second = (
+        RECIPE.generator.apply({"params": params}, z, labels, method="map") for z in (draws.z, draws.z_mixed)
+    )
+    np.testing.assert_allclose(ws[0], [first[0, 0], *second[0, 1:]], atol=1e-5)
+    np.testing.assert_allclose(ws[1], first[1], atol=1e-5)
+    np.testing.assert_allclose(w, first[:, 0], atol=1e-5)
+
+
+@pytest.mark.parametrize(("images_seen", "kept"), [(0, 0), (160, 0.5), (320, 0.5**0.5), (10**6, 0.5 ** (8 / 2500))])
+def test_the_averages_half_life_ramps_up_with_the_images_seen(start, images_seen, kept):
+    weights = start.state_G.params
+    state = start.replace(images_seen=np.int32(images_seen), params_ema_G=jax.tree.map(lambda w: w + 1, weights))
+    average = jax.jit(Phases(RECIPE).finish)(state).params_ema_G
+    difference = average["synthesis"]["b4"]["const"] - weights["synthesis"]["b4"]["const"]
+    np.testing.assert_allclose(difference, kept, atol=1e-5)
+
+
+def test_a_lone_bad_gradient_is_skipped_and_counted(start, take_step):
+    batch = batch_of(8)
+    poisoned = batch._replace(labels=batch.labels.copy())
+    poisoned.labels[7] = np.nan  # on the second device only
+    state = take_step(parallel.replicate(start), poisoned, 1)
+    after = parallel.unreplicate(state)
+    assert after.skipped_updates == 1 and after.skipped_in_a_row.tolist() == [0, 0, 1, 0]
+    jax.tree.map(np.testing.assert_array_equal, after.state_D, start.state_D)
+    assert after.state_G.step == 1 and all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(state))
+
+    after = parallel.unreplicate(take_step(state, batch, 2))
+    assert after.skipped_updates == 1 and not after.skipped_in_a_row.any() and after.state_D.step == 1
+
+
+def test_steps_compile_nothing_fetch_nothing_and_keep_the_replicas_equal(start, take_step, caplog):
+    state, batch = take_step(parallel.replicate(start), batch_of(8), 0), batch_of(8)
+    donated = state
+    with jax.log_compiles(), jax.transfer_guard_device_to_host("disallow_explicit"):
+        for step in range(1, 18):
+            state = take_step(state, batch, step)
+    assert not caplog.records
+    assert donated.w_avg.is_deleted()
+    assert take_step.inputs(Phase.DISCRIMINATOR, batch)["reals"].dtype == np.uint8
+    assert all(np.array_equal(*np.asarray(leaf)) for leaf in jax.tree.leaves(state))
+
+
+@pytest.mark.slow
+def test_a_half_batch_that_does_not_divide_among_the_devices_gives_the_same_path_length(start):
+    recipe = dataclasses.replace(RECIPE, batch=6, mbstd_group=3)
+    batch, draws = batch_of(6), random_draws(recipe, 0, Phase.PATH_LENGTH, np.arange(3))
+    on_two = parallel.on_devices(lambda *given: Phases(recipe).gradients(Phase.PATH_LENGTH, *given))
+    gradients, _ = parallel.unreplicate(
+        on_two(parallel.replicate(start), TrainingStep(recipe).inputs(Phase.PATH_LENGTH, batch))
+    )
+
+    def on_one(params):
+        return path_length_penalty(recipe, params, draws, batch.fake_labels[:3, 1], 0, np.ones(3))[0].mean()
+
+    expected = jax.jit(jax.vmap(lambda _: jax.grad(on_one)(start.state_G.params), axis_name=parallel.AXIS))(np.zeros(1))
+    assert error(ravel_pytree(gradients)[0], ravel_pytree(expected)[0]) < 1e-4
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("platform", "precision"), [("cuda", "float16"), ("tpu", "bfloat16")])
+def test_the_step_lowers_for_accelerators(platform, precision):
+    recipe = dataclasses.replace(RECIPE, compute=Compute(Convolutions(), precision, remat=True), micro_batch=2)
+    state = parallel.replicate(initial_state(state_template(recipe), seed=0))
+    for program, arguments in TrainingStep(recipe).programs(state, batch_of(8))[:-1]:
+        text = jax.export.export(jax.jit(program), platforms=[platform])(*arguments).mlir_module()
+        assert "stablehlo.convolution" in text and "all_reduce" in text
+        assert {"float16": "xf16>", "bfloat16": "xbf16>"}[precision] in text
+
+
+@pytest.mark.parametrize(
+    ("groups", "cores", "devices"), [(8, 2, 2), (8, 6, 4), (8, 12, 8), (3, 2, 1), (6, 4, 3), (1, 64, 1)]
+)
+def test_the_automatic_cpu_devices_hold_whole_groups(groups, cores, devices):
+    assert runtime.cpu_devices(groups, cores) == devices
+
+
+def test_running_out_of_memory_is_explained():
+    with (
+        pytest.raises(stylegan.StyleGANError, match=r"Out of memory\. Try less"),
+        runtime.explaining_out_of_memory("Try less."),
+    ):
+        jax.numpy.zeros(2**60, np.uint8).block_until_ready()

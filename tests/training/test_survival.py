@@ -1,0 +1,203 @@
+"""A real trainer meets signals, kills, damage, a full disk and a second trainer, and loses no work."""
+
+import os
+import pty
+import re
+import shutil
+import signal
+import subprocess
+import sys
+import time
+
+import psutil
+import pytest
+import yaml
+
+import stylegan
+from stylegan.checkpoint import read_checkpoint
+from stylegan.locations import cache_dir
+from tests.tiny import CONFIG, REPOSITORY, environment, leaves
+
+ENDLESS = "--train.steps", 10**7
+
+
+def slow(*values):
+    return pytest.param(*values, marks=pytest.mark.slow)
+
+
+@pytest.mark.parametrize(
+    ("name", "expected_status"), [("SIGTERM", 75), ("SIGINT", 130), slow("SIGUSR1", 75), slow("SIGHUP", 75)]
+)
+def test_a_signal_finishes_the_step_and_saves_it(resumable, name, expected_status):
+    with resumable.training(*ENDLESS) as trainer:
+        trainer.wait_until(lambda: len(resumable.rows()) > 22)
+        trainer.send_signal(signal.Signals[name])
+        status, printed = trainer.finish()
+    assert status == expected_status
+    assert resumable.steps_saved() == [20, resumable.rows()[-1]["step"]]
+    assert "Run the same command to continue" in printed
+
+
+def test_the_time_limit_stops_a_run_that_then_ends_as_if_never_stopped(workplace, finished):
+    with pytest.raises(stylegan.Stopped) as stop:
+        workplace.train_here({"train.max_minutes": 1e-6})
+    assert stop.value.code == 75 and workplace.steps_saved() == [1]
+    assert signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
+
+    workplace.train_here()
+    assert leaves(workplace.checkpoint(20)) == leaves(finished.checkpoint(20))
+
+
+@pytest.mark.parametrize("moment", ["Data:", "Compiling for"])
+def test_a_signal_before_the_first_step_does_not_wait_for_the_compiler(resumable, tmp_path, moment):
+    with resumable.training(*ENDLESS, env={"STYLEGAN_CACHE": str(tmp_path / "cold")}) as trainer:
+        trainer.read_until(moment)
+        trainer.terminate()
+        status, printed = trainer.finish()
+    assert status == 75 and "before training began" in printed
+    assert resumable.steps_saved() == [14, 20]
+
+
+def test_a_second_ctrl_c_leaves_without_waiting(resumable):
+    """The trainer is stuck opening a pipe that nobody reads, so it can never finish its step."""
+    with resumable.training(*ENDLESS, "--checkpoint.every_steps", 1) as trainer:
+        trainer.wait_until(lambda: len(resumable.rows()) > 22)
+        os.mkfifo(resumable.path / "pipe")
+        trainer.send_signal(signal.SIGSTOP)
+        (resumable.path / "pipe").replace(resumable.run / "metrics.jsonl")
+        trainer.send_signal(signal.SIGCONT)
+        trainer.wait_until(lambda: is_stuck(trainer))
+        trainer.send_signal(signal.SIGINT)
+        trainer.read_until("Press Ctrl-C again")
+        trainer.send_signal(signal.SIGINT)
+        status, printed = trainer.finish()
+    assert status == 130 and "without waiting" in printed
+    assert all(read_checkpoint(resumable.checkpoint(step))["step"] == step for step in resumable.steps_saved())
+
+
+def is_stuck(process):
+    """Whether a process has used no CPU time for a second."""
+
+    def seconds_used():
+        return psutil.Process(process.pid).cpu_times().user
+
+    before = seconds_used()
+    time.sleep(1)
+    return seconds_used() - before < 0.05
+
+
+def test_a_terminal_shows_a_bar_and_the_run_saves_when_it_is_closed(resumable):
+    ours, theirs = pty.openpty()
+    with resumable.training(*ENDLESS, stdout=theirs, stderr=theirs, env={"TERM": "xterm", "COLUMNS": "120"}) as trainer:
+        os.close(theirs)
+        screen = b""
+        while b" left" not in screen:
+            screen += os.read(ours, 4096)
+        os.close(ours)
+        trainer.send_signal(signal.SIGHUP)
+        assert trainer.finish()[0] == 75
+    assert "━".encode() in screen and b"kimg" in screen and b"img/s" in screen
+    assert resumable.steps_saved()[-1] == resumable.rows()[-1]["step"]
+
+
+def test_a_second_trainer_is_refused_while_sampling_goes_on_and_a_dead_one_blocks_nothing(resumable):
+    with resumable.training(*ENDLESS, "--checkpoint.every_steps", 1) as trainer:
+        trainer.wait_until(lambda: len(resumable.rows()) > 22)
+        with pytest.raises(stylegan.InputError, match="Another trainer is running"):
+            resumable.train_here({"train.steps": 10**7})
+        assert stylegan.load(resumable.run).images([0]).shape == (1, 8, 8, 3)
+        assert trainer.poll() is None
+
+    end = resumable.steps_saved()[-1] + 1
+    resumable.train_here({"train.steps": end})
+    assert [row["step"] for row in resumable.rows()] == list(range(1, end + 1))
+
+
+def test_a_checkpoint_cut_in_half_is_set_aside_and_the_one_before_is_used(resumable, finished, caplog):
+    half = resumable.checkpoint(20).read_bytes()[:5000]
+    resumable.checkpoint(20).write_bytes(half)
+    with (resumable.run / "metrics.jsonl").open("a") as metrics:
+        metrics.write('{"step": 21, "kim')
+    resumable.train_here()
+    assert "ckpt_20.pickle" in caplog.text and "set aside" in caplog.text
+    assert resumable.checkpoint(20).with_suffix(".pickle.damaged").read_bytes() == half
+    assert leaves(resumable.checkpoint(20)) == leaves(finished.checkpoint(20))
+    assert resumable.rows() == finished.rows()
+
+
+def test_with_no_good_checkpoint_no_try_starts_over(resumable):
+    for step in (14, 20):
+        resumable.checkpoint(step).write_bytes(b"")
+    for _ in range(2):
+        status, printed = resumable.train()
+        assert status == 2 and "ckpt_20.pickle" in printed
+    assert len(resumable.rows()) == 20
+
+
+def test_a_full_disk_warns_and_then_ends_the_run_with_the_checkpoints_whole(resumable, finished):
+    """No file may grow to the size of a checkpoint."""
+    limit = finished.checkpoint(20).stat().st_size // 2
+    limited = f"import os, resource, sys; resource.setrlimit(resource.RLIMIT_FSIZE, ({limit}, {limit})); "
+    wrapper = sys.executable, "-c", limited + "os.execv(sys.argv[1], sys.argv[1:])"
+    status, printed = resumable.train(*ENDLESS, "--checkpoint.every_steps", 2, wrapper=wrapper)
+    assert status == 1
+    assert "Will try again" in printed and "File too large" in printed
+    assert resumable.checkpoint(20).read_bytes() == finished.checkpoint(20).read_bytes()
+    assert resumable.steps_saved() == [14, 20] and not list(resumable.run.rglob("*.tmp"))
+
+
+def test_a_run_folder_that_cannot_be_made_is_named(workplace):
+    (workplace.path / "a file").touch()
+    with pytest.raises(stylegan.InputError, match="a file"):
+        workplace.train_here({"run_dir": "a file/run"})
+
+
+@pytest.mark.slow
+def test_a_diverged_run_stops_with_advice_and_is_not_saved(resumable):
+    flags = "--train.lr", 1e30, "--train.pl_weight", 0, "--train.r1_gamma", 0, "--checkpoint.every_steps", 1
+    status, printed = resumable.train(*ENDLESS, *flags)
+    assert status == 1 and "diverged" in printed and "lower train.lr" in printed
+    assert resumable.steps_saved() == [14, 20]
+
+
+def test_a_run_killed_at_random_moments_ends_in_the_same_bits(tmp_path, workplace, finished):
+    soak = [
+        sys.executable,
+        REPOSITORY / "benchmarks" / "soak.py",
+        "--kills",
+        "3",
+        "--seed",
+        "1",
+        "--config",
+        "tiny.yaml",
+    ]
+    result = subprocess.run(soak, cwd=tmp_path, env=environment(2), capture_output=True, text=True)
+    assert result.returncode == 0, result.stdout + result.stderr
+    assert "3 kills" in result.stdout and "0 differ" in result.stdout
+
+
+def test_the_slurm_script_in_the_manual_saves_and_requeues(resumable):
+    script = re.search(r"```bash\n(.*?)```", (REPOSITORY / "docs" / "checkpoints.md").read_text(), re.DOTALL)[1]
+    (resumable.path / "my.yaml").write_text(yaml.safe_dump(CONFIG | {"train": CONFIG["train"] | {"steps": 10**7}}))
+    commands = {"stylegan": f'exec "{sys.executable}" -m stylegan "$@"', "scontrol": 'echo scontrol "$@"'}
+    for name, body in commands.items():
+        (resumable.path / name).write_text(f"#!/bin/sh\n{body}\n")
+        (resumable.path / name).chmod(0o755)
+    env = {"PATH": f"{resumable.path}:{os.environ['PATH']}", "SLURM_JOB_ID": "42"}
+    with resumable.training(wrapper=("bash", "-c", script), env=env) as job:
+        job.wait_until(lambda: len(resumable.rows()) > 22)
+        job.send_signal(signal.SIGUSR1)
+        status, printed = job.finish()
+    assert status == 75 and "scontrol requeue 42" in printed
+    assert resumable.steps_saved()[-1] == resumable.rows()[-1]["step"]
+
+
+@pytest.mark.slow
+def test_a_torn_compilation_cache_is_cleared(resumable, tmp_path):
+    shutil.copytree(cache_dir("xla"), tmp_path / "cache" / "xla")
+    entries = list((tmp_path / "cache" / "xla").iterdir())
+    for entry in entries:
+        entry.write_bytes(entry.read_bytes()[:100])
+    status, printed = resumable.train("--train.steps", 21, env={"STYLEGAN_CACHE": str(tmp_path / "cache")})
+    assert status == 0 and "Warning" not in printed
+    assert entries and not [entry for entry in entries if entry.exists() and entry.stat().st_size == 100]
