@@ -30,7 +30,6 @@ from stylegan import parallel
 from stylegan.checkpoint import Checkpointer, load_checkpoint, read_checkpoint
 
 MB = 10**6
-WARM_BYTES = 1500 * MB
 # An entry's share of the leaves. G and D each hold weights and Adam's two moments.
 LEAVES = {"state_G": 213, "state_D": 216, "params_ema_G": 71}
 
@@ -61,7 +60,7 @@ def measure(action: Callable[[], Any], then: Callable[[], Any] = lambda: None) -
     """The cost of `action`. Its peak memory includes that of `then`, which is not timed."""
     gc.collect()
     # A virtual machine is slow to touch memory that has lain idle, which would burden whichever case came first.
-    np.ones(WARM_BYTES, np.uint8)
+    np.ones(proc_number("status", "VmRSS") * 1024, np.uint8)
     ctypes.CDLL(None).malloc_trim(0)  # Memory that an earlier case freed would otherwise come free of charge.
     Path("/proc/self/clear_refs").write_text("5")  # Resets the peak.
     memory, read, start = proc_number("status", "VmRSS"), proc_number("io", "rchar"), time.perf_counter()

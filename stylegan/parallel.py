@@ -1,5 +1,6 @@
 """Devices and hosts. Only this module knows `pmap` and its leading device axis."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -21,13 +22,19 @@ def is_key(leaf: Any) -> bool:
     return is_jax and jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
 
 
+@functools.cache
+def _one_row_each(devices: tuple[Any, ...]) -> jax.NamedSharding:
+    """Cached, because a restore replicates hundreds of leaves one by one."""
+    return jax.NamedSharding(jax.sharding.Mesh(np.array(devices), (AXIS,)), jax.P(AXIS))
+
+
 def replicate(tree: Tree, *, copy: bool = True) -> Tree:
     """Copy every leaf to each local device, behind a new leading axis.
 
     Without `copy`, a lone CPU device may take over the leaves' memory, which the caller must then leave alone.
     """
     devices = jax.local_devices()
-    sharding = jax.NamedSharding(jax.sharding.Mesh(np.array(devices), (AXIS,)), jax.P(AXIS))
+    sharding = _one_row_each(tuple(devices))
 
     def copy_out(leaf: Any) -> jax.Array:
         if is_key(leaf):
