@@ -31,7 +31,7 @@ def measure(python: str, script: str, settings: dict[str, Any]) -> dict[str, flo
     seconds = result["seconds"]
     return {
         "training, images/s": settings["batch"] / sum(seconds[name] * runs for name, runs in RUNS_A_STEP.items()),
-        "sampling, images/s": settings["batch"] / seconds["sampling"],
+        "sampling, images/s": settings["samples"] / seconds["sampling"],
         "peak memory, MB": result["peak_bytes"] / 1e6,
         "compiling, s": result["compile_seconds"],
     }
@@ -51,6 +51,7 @@ def main() -> None:
     print(f"{'':28}{'ours':>10}{'peer' if options.peer else 'plain lax':>10}{'ratio':>8}")
     for name in options.workloads:
         settings = WORKLOADS[name] | {"repeats": options.repeats, "half": options.half}
+        settings["samples"] = 2 * settings["batch"]
         ours = measure(sys.executable, "speed_ours.py", settings | {"plain": False})
         if options.peer:
             baseline = measure(options.peer_python, "speed_peer.py", settings | {"peer": str(options.peer)})

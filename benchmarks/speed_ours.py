@@ -31,6 +31,7 @@ def main(settings: dict[str, Any]) -> None:
         "model": {key: settings[key] for key in ("channel_base", "channel_max")},
         "train": {"batch": size, "precision": "auto" if settings["half"] else "float32"},
     }
+    runtime.reuse_freed_memory()
     runtime.start(groups=size // 4)
     recipe = Recipe.from_config(derive(load_config("auto", overrides), accelerators=1), label_dim=0)
     if settings["plain"]:
@@ -50,7 +51,8 @@ def main(settings: dict[str, Any]) -> None:
         state = result[0] if inputs else result
 
     def sample() -> None:
-        sampler({name: getattr(state, name) for name in WEIGHTS}, rng.standard_normal((size, 512)), batch.labels)
+        z = rng.standard_normal((settings["samples"], 512))
+        sampler({name: getattr(state, name) for name in WEIGHTS}, z, z[:, :0])
 
     sampler = Sampler(recipe.architecture, recipe.compute)
     names = [phase.name for phase in Phase] + ["average"]

@@ -51,7 +51,8 @@ def main(settings: dict[str, Any]) -> None:
 
     @torch.no_grad()
     def sample() -> None:
-        averaged(torch.randn(size, 512, device=device), labels, noise_mode="const").cpu()
+        for _ in range(settings["samples"] // size):
+            averaged(torch.randn(size, 512, device=device), labels, noise_mode="const").cpu()
 
     jobs = {name: functools.partial(update, phase) for name, phase in PHASES.items()}
     report(

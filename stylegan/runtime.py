@@ -1,12 +1,13 @@
 """Setting JAX up for a run. Most of this has an effect only before JAX's first computation."""
 
 import contextlib
+import ctypes
 import os
-import queue
+import platform
 import re
-import threading
 import warnings
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import jax
@@ -18,6 +19,7 @@ from stylegan.locations import cache_dir
 Program = tuple[Any, tuple[Any, ...]]
 # Each CPU device holds a copy of the state, and XLA spreads a large operation over the spare cores anyway.
 _MOST_CPU_DEVICES = 8
+_M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8  # from malloc.h
 _CACHE_WARNING = "Error (reading|writing) persistent compilation cache"
 
 
@@ -40,6 +42,18 @@ def start(groups: int, *, deterministic: bool = False) -> None:
             jax.config.update("jax_num_cpu_devices", cpu_devices(groups, cores()))
 
 
+def reuse_freed_memory() -> None:
+    """Have glibc keep large freed blocks. Call it before any thread starts, since a thread's own heap cannot.
+
+    On a CPU, XLA allocates a program's working memory anew for each call. Faulting those pages in again costs up to a
+    quarter of a step.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        for option, value in ((_M_ARENA_MAX, 1), (_M_MMAP_MAX, 0), (_M_TRIM_THRESHOLD, -1)):
+            mallopt(option, value)
+
+
 def cache_compilations() -> None:
     """Keep compiled programs on disk, since a preempted job starts many times. JAX's own setting comes first."""
     if jax.config.values["jax_compilation_cache_dir"] is not None:
@@ -57,25 +71,16 @@ def compile_ahead(programs: Sequence[Program], advance: Callable[[int], None] = 
 
     Python runs signal handlers on the main thread only, and not while that thread is inside the compiler.
     """
-    outcomes: queue.SimpleQueue[Exception | None] = queue.SimpleQueue()
-    turns = threading.Semaphore(cores())
-
-    def compile_one(lowered: jax.stages.Lowered) -> None:
-        try:
-            with turns:
-                lowered.compile()
-        except Exception as error:
-            outcomes.put(error)
-        else:
-            advance(1)
-            outcomes.put(None)
-
-    with _mending_the_cache():
-        for function, arguments in programs:
-            threading.Thread(target=compile_one, args=(function.lower(*arguments),), name="compiler").start()
-        for _ in programs:
-            if error := outcomes.get():
-                raise error
+    # One compilation already keeps a few cores busy, and each takes hundreds of megabytes.
+    compilers = ThreadPoolExecutor(max(cores() // 4, 1), thread_name_prefix="compiler")
+    try:
+        with _mending_the_cache():
+            jobs = [compilers.submit(function.lower(*arguments).compile) for function, arguments in programs]
+            for job in jobs:
+                job.result()
+                advance(1)
+    finally:
+        compilers.shutdown(wait=False, cancel_futures=True)
 
 
 @contextlib.contextmanager

@@ -2,6 +2,7 @@
 
 import difflib
 import importlib
+import os
 import sys
 
 from stylegan.console import console, showing_notices
@@ -21,11 +22,16 @@ def main(arguments: list[str] | None = None) -> int:
     try:
         with showing_notices():
             _dispatch(name, flags)
+        sys.stdout.flush()
     except StyleGANError as error:
         console.print(f"Error: {error}", style="red")
         return error.exit_status
     except KeyboardInterrupt:
         return 130
+    except BrokenPipeError:
+        # As after `| head`. Python would report it once more when it flushes on the way out.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
     return 0
 
 

@@ -38,6 +38,7 @@ def generate(
     from stylegan.inference.generator import load
     from stylegan.inference.writing import write_each, write_grid
 
+    runtime.reuse_freed_memory()
     runtime.start(groups=runtime.cores())
     runtime.cache_compilations()
     batches = load(network).batches(numbers, trunc=trunc, label=label, noise_mode=noise_mode)

@@ -21,8 +21,10 @@ def train(flags: list[str]) -> None:
 
             print(describe(config, options.go_back_to))
         else:
+            from stylegan import runtime
             from stylegan.training.loop import run
 
+            runtime.reuse_freed_memory()
             run(config, stopper, options.go_back_to)
 
 

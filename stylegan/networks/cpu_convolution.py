@@ -1,12 +1,13 @@
 """Convolutions for the CPU, as a gather of windows and large matrix products.
 
-JAX differentiates these to any order into more products and a scatter, all of which XLA runs near its peak and compiles
-quickly. Its own convolution stays ahead only on narrow layers.
+JAX differentiates these to any order into more products and a scatter, all of which XLA runs near its peak. Its own
+convolution stays ahead only on narrow layers.
 """
 
 import functools
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -15,14 +16,14 @@ from stylegan.networks.convolution import Convolutions
 from stylegan.networks.resampling import blur_by_slices
 
 # Of the usual choices, these interpolation points round least in float32: about 2e-6 for a tile of 4.
-_POINTS = {2: (0, 1, -1), 4: (0, 1, -1, 2, -0.5)}
-# Below this many tiles, transforming the kernel for the larger tile costs more than it saves.
+_POINTS = 0, 1, -1, 2, -0.5
+# With fewer tiles than this, transforming the kernel for a tile of 4 costs more than it saves.
 _FEWEST_LARGE_TILES = 16
 _IN_BOUNDS: dict[str, Any] = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
 
 
 class CpuConvolutions(Convolutions):
-    """Layers with at least `wide` input and output channels take the matrix forms."""
+    """Layers with at least `wide` input and output channels take Winograd's form."""
 
     def __init__(self, wide: int = 64) -> None:
         self.wide = wide
@@ -31,55 +32,67 @@ class CpuConvolutions(Convolutions):
         if min(kernel.shape[2:]) < self.wide:
             return super().same(x, kernel)
         tiles = x[..., 0].size // 16
-        return _winograd(x, kernel, tile=4 if tiles >= _FEWEST_LARGE_TILES else 2)
+        return _winograd(x, kernel, tile=4 if tiles >= _FEWEST_LARGE_TILES else 2, stride=1, padding=1)
 
     def strided(self, x: Array, kernel: Array) -> Array:
         if min(kernel.shape[2:]) < self.wide:
             return super().strided(x, kernel)
-        windows = _window_indices(x.shape, size=3, stride=2)
-        columns = _pixels(x, windows.reshape(-1)).reshape(-1, kernel[..., 0].size)
-        return (columns @ kernel.reshape(-1, kernel.shape[-1])).reshape(*windows.shape[:3], -1)
+        return _winograd(x, kernel, tile=2, stride=2, padding=0)
 
     def transposed(self, x: Array, kernel: Array) -> Array:
         batch, height, width, inputs = x.shape
-        shape = batch, 2 * height + 1, 2 * width + 1, kernel.shape[-1]
+        canvas = jnp.zeros((batch, 2 * height + 1, 2 * width + 1, kernel.shape[-1]), x.dtype)
+        if min(kernel.shape[2:]) >= self.wide:
+            # The derivative of `strided`. XLA drops the forward pass, whose result is not used.
+            return jax.vjp(lambda y: self.strided(y, kernel.swapaxes(2, 3)), canvas)[1](x)[0]
+        # Each pixel adds a 3×3 stamp. The weight gradient of XLA's own form takes ten times as long.
         stamps = x.reshape(-1, inputs) @ jnp.moveaxis(kernel, 2, 0).reshape(inputs, -1)
-        targets = _window_indices(shape, size=3, stride=2).reshape(-1)
-        canvas = jnp.zeros(shape, x.dtype).reshape(-1, shape[-1])
-        return canvas.at[targets].add(stamps.reshape(-1, shape[-1]), **_IN_BOUNDS).reshape(shape)
+        windows = _window_indices(canvas.shape, size=3, stride=2)
+        return jax.vjp(lambda y: _pixels(y, windows), canvas)[1](stamps.reshape(windows.size, -1))[0]
 
     def blur(self, x: Array, padding: int) -> Array:
         return blur_by_slices(x, padding)
 
 
-def _winograd(x: Array, kernel: Array, tile: int) -> Array:
-    """F(tile × tile, 3 × 3) of Lavin and Gray 2016. A tile of 4 takes a quarter of the multiplications."""
-    batch, height, width, inputs = x.shape
+def _winograd(x: Array, kernel: Array, tile: int, stride: int, padding: int) -> Array:
+    """Make tile × tile outputs at a time with fewer multiplications (Lavin and Gray 2016)."""
+    batch, *sides, inputs = x.shape
+    height, width = ((side + 2 * padding - 3) // stride + 1 for side in sides)
     rows, columns = -(-height // tile), -(-width // tile)
-    to_points, kernel_to_points, from_points = _transforms(tile)
+    to_points, kernel_to_points, from_points = _transforms(tile, stride)
     points = len(to_points)
 
+    spare_rows, spare_columns = stride * (rows * tile - height), stride * (columns * tile - width)
+    padded = jnp.pad(x, [(0, 0), (padding, padding + spare_rows), (padding, padding + spare_columns), (0, 0)])
+    windows = _window_indices(padded.shape, size=stride * (tile - 1) + 3, stride=stride * tile).reshape(-1, points).T
     # Half precision would not survive the transforms' cancellations.
-    padded = jnp.pad(x, [(0, 0), (1, rows * tile - height + 1), (1, columns * tile - width + 1), (0, 0)])
-    windows = _window_indices(padded.shape, size=tile + 2, stride=tile).reshape(-1, points).T
-    data = to_points @ _pixels(padded, windows.reshape(-1)).astype(jnp.float32).reshape(points, -1)
+    data = to_points @ _pixels(padded.astype(jnp.float32), windows).reshape(points, -1)
     weights = kernel_to_points @ kernel.astype(jnp.float32).reshape(9, -1)
     products = data.reshape(points, -1, inputs) @ weights.reshape(points, inputs, -1)
     tiles = (from_points @ products.reshape(points, -1)).reshape(tile, tile, batch, rows, columns, -1)
     y = tiles.transpose(2, 3, 0, 4, 1, 5).reshape(batch, rows * tile, columns * tile, -1)
-    return y[:, :height, :width].astype(x.dtype)
+    return _computed_once(y)[:, :height, :width].astype(x.dtype)
 
 
 @functools.cache
-def _transforms(tile: int) -> list[np.ndarray]:
-    """Toom-Cook's matrices for the data, the kernel and the result, each acting on a flattened square."""
+def _transforms(tile: int, stride: int) -> list[np.ndarray]:
+    """Toom-Cook's matrices for the data, the kernel and the result, each acting on a flattened square.
 
-    def evaluation(terms: int) -> np.ndarray:
-        at_infinity = np.eye(terms)[-1]
-        return np.vstack([np.vander(_POINTS[tile], terms, increasing=True), at_infinity])
+    At stride 2, the even pixels meet taps 0 and 2 and the odd pixels tap 1, so it is two convolutions of stride 1.
+    """
+    window = stride * (tile - 1) + 3
+    data, kernel, result = np.zeros((window, window)), np.zeros((window, 3)), np.zeros((tile, window))
+    for phase in (slice(first, None, stride) for first in range(stride)):
+        points, taps = kernel[phase, phase].shape
+        data[phase, phase] = np.linalg.inv(_evaluation(points, points)).T
+        kernel[phase, phase] = _evaluation(points, taps)
+        result[:, phase] = _evaluation(points, tile).T
+    return [np.kron(matrix, matrix).astype(np.float32) for matrix in (data, kernel, result)]
 
-    one_axis = np.linalg.inv(evaluation(tile + 2)).T, evaluation(3), evaluation(tile).T
-    return [np.kron(matrix, matrix).astype(np.float32) for matrix in one_axis]
+
+def _evaluation(points: int, terms: int) -> np.ndarray:
+    """From a polynomial's coefficients to its values at the points, of which the last is infinity."""
+    return np.vstack([np.vander(_POINTS[: points - 1], terms, increasing=True), np.eye(terms)[-1]])
 
 
 def _window_indices(shape: tuple[int, ...], size: int, stride: int) -> Array:
@@ -93,13 +106,17 @@ def _window_indices(shape: tuple[int, ...], size: int, stride: int) -> Array:
 
 
 def _pixels(x: Array, indices: Array) -> Array:
-    """[len(indices), C]"""
-    return _computed_once(x.reshape(-1, x.shape[-1])).at[_computed_once(indices)].get(**_IN_BOUNDS)
+    """[indices.size, C]"""
+    return _computed_once(x).reshape(-1, x.shape[-1]).at[_computed_once(indices.reshape(-1))].get(**_IN_BOUNDS)
 
 
+@jax.custom_vjp
 def _computed_once(x: Array) -> Array:
-    """Stop XLA from fusing what makes `x` into a gather, which would make it again, a number at a time, for each window.
+    """Stop XLA from fusing what makes `x` into a gather or a transposition, which would not be vectorised.
 
     JAX 0.10 drops an `optimization_barrier` before it fuses. It does keep a scatter, and this one changes nothing.
     """
-    return x.at[np.arange(2)].add(0, **_IN_BOUNDS)
+    return x.at[(np.zeros(2, np.int32),) * x.ndim].add(0, **_IN_BOUNDS)
+
+
+_computed_once.defvjp(lambda x: (_computed_once(x), None), lambda _, cotangent: (_computed_once(cotangent),))

@@ -20,7 +20,7 @@ def activate(x: Array, clamp: float | None = None) -> Array:
 
 def limit(x: Array, clamp: float | None) -> Array:
     # A select has a far cheaper derivative than `jnp.clip`, which shares the gradient out at ties.
-    return x if clamp is None else jnp.where(jnp.abs(x) > clamp, lax.stop_gradient(jnp.clip(x, -clamp, clamp)), x)
+    return x if clamp is None else jnp.where(jnp.abs(x) > clamp, jnp.where(x > 0, clamp, -clamp).astype(x.dtype), x)
 
 
 class Dense(nn.Module):

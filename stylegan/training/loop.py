@@ -30,14 +30,13 @@ def run(config: Config, stopper: Stopper, go_back_to: int | None = None) -> None
     """Train until the run is finished, or raise `Stopped`. `go_back_to` is an earlier step, or 0 to start over."""
     folder = RunFolder(config)
     so_far = Progress.read(folder.checkpoints, go_back_to)
-    if so_far is None and go_back_to is None:
-        folder.check_no_work_elsewhere()
     config = continued(config, so_far)
-    if so_far and go_back_to is None and so_far.step >= last_step(config, so_far.step, so_far.images_seen):
-        log.info(
-            "The run in %s is finished, at step %d. Raise train.steps or train.kimg to go on.", folder.path, so_far.step
-        )
-        return
+    if go_back_to is None:
+        if so_far is None:
+            folder.check_no_work_elsewhere()
+        elif so_far.step >= last_step(config, so_far.step, so_far.images_seen):
+            log.info("The run is finished, at step %d. Raise train.steps or train.kimg to go on.", so_far.step)
+            return
 
     plan = make_plan(config, so_far)
     runtime.cache_compilations()
@@ -49,10 +48,10 @@ def run(config: Config, stopper: Stopper, go_back_to: int | None = None) -> None
 
 def _train(plan: Plan, folder: RunFolder, stopper: Stopper, state: State, seconds: float) -> None:
     config, recipe, checkpoints = plan.config, plan.recipe, folder.checkpoints
-    step, images_seen = map(int, parallel.unreplicate((state.step, state.images_seen)))
+    step, images_seen = (int(parallel.unreplicate(count)) for count in (state.step, state.images_seen))
     end = last_step(config, step, images_seen)
     folder.begin(config, step)
-    take_step, previews = TrainingStep(recipe), Previews(recipe, plan.dataset, parallel.unreplicate(state.z_preview))
+    take_step, previews = TrainingStep(recipe), Previews(recipe, plan.dataset, state)
     with batches(plan.dataset, seed=config.seed, start=0, batch=recipe.batch, mirror=False) as data:
         _compile([*take_step.programs(state, next(data)), previews.program(state)])
 
@@ -83,11 +82,12 @@ def _restore_or_start(plan: Plan, folder: RunFolder) -> tuple[State, float]:
     template = state_template(plan.recipe)
     restored = folder.checkpoints.restore(template=template.entries())
     if restored is None:
-        log.info("Starting at step 0.")
+        log.info("Starting a new run in %s.", folder.path)
         return parallel.replicate(initial_state(template, plan.config.seed)), 0
     log.info("Resuming from step %d: %s.", restored.step, restored.path)
     entries = {name: restored.extras[name] for name in template.entries()}
-    return State(step=parallel.replicate(np.int32(restored.step)), **entries), restored.meta.get("seconds", 0)
+    step: Any = parallel.replicate(np.int32(restored.step))
+    return State(step=step, **entries), restored.meta.get("seconds", 0)
 
 
 def _compile(programs: list[runtime.Program]) -> None:

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from stylegan import images, runtime
+from stylegan import images, parallel, runtime
 from stylegan.data import Dataset
 from stylegan.inference.generator import WEIGHTS, Sampler
 from stylegan.training.recipe import Recipe
@@ -15,16 +15,17 @@ _MOST_PIXELS_A_SIDE = 2048
 
 
 class Previews:
-    def __init__(self, recipe: Recipe, dataset: Dataset, latents: np.ndarray) -> None:
+    def __init__(self, recipe: Recipe, dataset: Dataset, state: State) -> None:
         info = dataset.info
         rows, self._columns = (
             min(max(_MOST_PIXELS_A_SIDE // side, 2), _MOST_CELLS_A_SIDE) for side in (info.height, info.width)
         )
         cells = np.arange(rows * self._columns)
         self._reals = cells * len(dataset) // len(cells)
-        self._dataset, self._sampler, self._z = dataset, Sampler(recipe.architecture, recipe.compute), latents[cells]
+        self._dataset, self._sampler = dataset, Sampler(recipe.architecture, recipe.compute)
+        self._z = np.asarray(parallel.unreplicate(state.z_preview))[cells]
         if info.class_names:
-            class_of_row = np.arange(rows) * max(min(info.label_dim, rows), 1) // rows
+            class_of_row = np.arange(rows) * min(info.label_dim, rows) // rows
             self._labels = class_of_row.repeat(self._columns)[:, None] == np.arange(info.label_dim)
         else:
             self._labels = dataset.labels(self._reals)

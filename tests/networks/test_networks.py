@@ -61,8 +61,9 @@ def test_the_cpu_convolutions_match_xlas_to_second_order_on_odd_rectangles(opera
 
         return jax.jit(lambda *given: (convolve(*given), *jax.grad(penalty, (0, 1))(*given)))(x, kernel)
 
-    for ours, expected in zip(results(CpuConvolutions(wide=0)), results(Convolutions()), strict=True):
-        assert error(ours, expected) < 1e-5
+    expected = results(Convolutions())
+    for ops in (CpuConvolutions(wide=0), CpuConvolutions(wide=64)):
+        assert max(map(error, results(ops), expected)) < 1e-5
 
 
 def test_the_first_weights_have_the_distribution_that_the_layers_declare():
