@@ -55,7 +55,7 @@ class TrainConfig(Section):
     """Weight of the path length penalty; 0 turns it off."""
     pl_interval: PositiveInt = 4
     """Steps between path length penalties."""
-    style_mixing: float = Field(0.9, ge=0, le=1)
+    style_mixing: float = Field(default=0.9, ge=0, le=1)
     """Probability that a sample mixes the styles of two latents."""
     ema_kimg: PositiveFloat | None = None
     """Half-life of the generator's moving average, in thousands of images. By default batch × 10 / 32."""
@@ -146,7 +146,7 @@ class Config(Section):
 
     run_dir: Location
     """The folder for checkpoints, previews and metrics. A run resumes from what it holds."""
-    seed: int = Field(0, ge=0, lt=2**32)
+    seed: int = Field(default=0, ge=0, lt=2**32)
     """Decides the first weights, the order of the data and every random draw."""
     data: DataConfig
     model: ModelConfig = ModelConfig()

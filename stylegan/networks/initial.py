@@ -8,7 +8,7 @@ import numpy as np
 from stylegan.networks.mapping import LR_MULTIPLIER
 
 
-def initial_parameters(shapes: dict[str, Any], rng: np.random.Generator) -> dict[str, Any]:
+def initial_parameters(shapes: Any, rng: np.random.Generator) -> dict[str, Any]:
     def draw(path: tuple[Any, ...], leaf: Any) -> np.ndarray:
         network, *_, layer, name = (entry.key for entry in path)
         if name not in ("weight", "const"):

@@ -1,6 +1,7 @@
 """StyleGAN2's four losses. Each is a pure function that gives a value for each sample, and figures to report."""
 
 import math
+from collections.abc import Mapping
 from typing import Any
 
 import jax
@@ -12,7 +13,7 @@ from stylegan import parallel
 from stylegan.training.draws import Draws
 from stylegan.training.recipe import Recipe
 
-Params = dict[str, Any]
+Params = Mapping[str, Any]
 Loss = tuple[Array, dict[str, Array]]
 PL_MEAN_RATE = 0.01
 

@@ -11,6 +11,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.flatten_util import ravel_pytree
 
 from stylegan import parallel
 from stylegan.images import from_pixels
@@ -60,7 +61,7 @@ class Phases:
     def update(self, phase: Phase, state: State, inputs: dict[str, Array]) -> tuple[State, Array]:
         """Run one phase. Also returns whether its numbers were finite; if not, it is counted and changes nothing."""
         gradients, means = self.gradients(phase, state, inputs)
-        finite = jnp.stack([_is_usable(leaf) for leaf in jax.tree.leaves((gradients, means))]).all()
+        finite = _is_usable((gradients, means))
 
         # A lazy penalty runs once in so many steps, and counts as many times.
         gain = {Phase.PATH_LENGTH: self.recipe.pl_interval, Phase.R1: self.recipe.r1_interval}.get(phase, 1)
@@ -99,9 +100,10 @@ def _toward(old: Array, new: Array, rate: Array | float) -> Array:
     return old + rate * (new - old)
 
 
-def _is_usable(x: Array) -> Array:
+def _is_usable(tree: Any) -> Array:
     """Adam squares a gradient, so the square must be finite too, with room for a lazy penalty's gain."""
-    return jnp.isfinite(jnp.square(x).sum() * 2**16)
+    numbers, _ = ravel_pytree(tree)  # One sum compiles much faster than one for each leaf.
+    return jnp.isfinite(jnp.square(numbers).sum() * 2**16)
 
 
 def _sum_over_rounds(function: Callable[..., Any], *arguments: Any) -> Any:
