@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 
 import tyro
 
+from stylegan.config.schema import Precision
 from stylegan.console import console
 from stylegan.errors import InputError
 
@@ -20,6 +21,7 @@ def generate(
     noise_mode: Literal["const", "random", "none"] = "const",
     grid: bool = False,
     outdir: str = "out",
+    precision: Precision = "auto",
 ) -> None:
     """Make images with the moving average of a trained generator.
 
@@ -31,6 +33,7 @@ def generate(
         noise_mode: The stored noise, noise drawn from each seed, or none.
         grid: Write one picture, grid.png, in place of a file a seed.
         outdir: The folder to write to.
+        precision: auto is float32 on a CPU and half precision elsewhere.
     """
     numbers = parse_seeds(seeds)
 
@@ -41,7 +44,7 @@ def generate(
     runtime.reuse_freed_memory()
     runtime.start(groups=runtime.cores())
     runtime.cache_compilations()
-    batches = load(network).batches(numbers, trunc=trunc, label=label, noise_mode=noise_mode)
+    batches = load(network, precision=precision).batches(numbers, trunc=trunc, label=label, noise_mode=noise_mode)
     folder = Path(outdir).expanduser()
     try:
         folder.mkdir(parents=True, exist_ok=True)

@@ -33,7 +33,7 @@ def presets() -> list[str]:
 
 def parse_flag(text: str) -> str | int | None:
     """A flag's value, read as the same word in a file would be."""
-    return None if _NULL.match(text) else int(text) if _INTEGER.match(text) else text
+    return None if _NULL.match(text) else _as_integer(text)
 
 
 def to_yaml(config: Config) -> str:
@@ -41,13 +41,13 @@ def to_yaml(config: Config) -> str:
 
 
 class _Loader(yaml.SafeLoader):
-    """Leaves all but nulls and integers as text, for each key's own type to read.
+    """Leaves all but nulls as text, for each key's own type to read.
 
     YAML's guesses would make `2e-3` text, a folder named `no` false, and `010` eight.
     """
 
     yaml_implicit_resolvers: ClassVar[dict[Any, Any]] = {  # type: ignore[misc]
-        None: [("tag:yaml.org,2002:null", _NULL), ("tag:yaml.org,2002:int", _INTEGER)]
+        None: [("tag:yaml.org,2002:null", _NULL)]
     }
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
@@ -58,6 +58,11 @@ class _Loader(yaml.SafeLoader):
                 raise InputError(f"{name} is set twice, on lines {lines[name]} and {line}. Keep one.")
             lines[name] = line
         return super().construct_mapping(node, deep)
+
+
+def _as_integer(value: Any) -> Any:
+    """A key such as `channels` takes no text, whereas one that takes text turns a plain integer back."""
+    return int(value) if isinstance(value, str) and _INTEGER.match(value) else value
 
 
 def _locate(source: str | os.PathLike[str]) -> Path:
@@ -78,7 +83,7 @@ def _read(path: Path) -> dict[str, Any]:
             raise InputError("The file is empty. A config needs at least run_dir and data.path.")
         if not isinstance(document, dict):
             raise InputError("A config is made of `key: value` lines, with a space after each colon.")
-        return keys.flatten(document)
+        return {key: _as_integer(value) for key, value in keys.flatten(document).items()}
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
     except OSError as error:

@@ -8,6 +8,7 @@ from pydantic import AfterValidator, Field, NonNegativeFloat, PositiveFloat, Pos
 from stylegan.config.data import DataConfig
 from stylegan.config.section import Section
 
+Precision = Literal["auto", "float32", "bfloat16", "float16"]
 Location = Annotated[str, Field(min_length=1), AfterValidator(lambda path: os.path.expanduser(path))]  # noqa: PTH111
 
 
@@ -61,7 +62,7 @@ class TrainConfig(Section):
     """Half-life of the generator's moving average, in thousands of images. By default batch × 10 / 32."""
     ema_rampup: PositiveFloat | None = 0.05
     """The half-life is at most this share of the images seen; null for no ramp-up."""
-    precision: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
+    precision: Precision = "auto"
     """Arithmetic of the four highest resolutions. auto is float32 on a CPU and half precision elsewhere."""
     remat: bool = False
     """Recompute activations in the backward pass, which takes more time and less memory."""

@@ -6,13 +6,14 @@ import math
 import os
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import numpy as np
 from jax import Array
 
 from stylegan import parallel, runtime
 from stylegan.checkpoint import read_checkpoint
+from stylegan.config.schema import Precision
 from stylegan.errors import InputError
 from stylegan.images import to_pixels
 from stylegan.networks.architecture import Architecture
@@ -25,10 +26,15 @@ WEIGHTS = "params_ema_G", "w_avg", "noise_const"
 _PIXELS_A_DEVICE = 2**14
 
 
-def load(network: str | os.PathLike[str]) -> "TrainedGenerator":
-    """Read the averaged generator, and nothing else, from a run folder, a checkpoint or a URL."""
+def load(network: str | os.PathLike[str], *, precision: Precision = "auto") -> "TrainedGenerator":
+    """Read the averaged generator, and nothing else, from a run folder, a checkpoint or a URL.
+
+    Any `precision` works, whichever the network was trained in. auto is float32 on a CPU and half precision elsewhere.
+    """
+    if precision not in get_args(Precision):
+        raise InputError(f"{precision!r} is not a precision. Use one of {', '.join(get_args(Precision))}.")
     saved = read_checkpoint(network, only=[*WEIGHTS, "architecture", "dataset"])
-    sampler = Sampler(Architecture(**saved["architecture"]), Compute.for_device())
+    sampler = Sampler(Architecture(**saved["architecture"]), Compute.for_device(precision))
     weights = parallel.replicate({name: saved[name] for name in WEIGHTS})
     return TrainedGenerator(sampler, weights, saved["dataset"]["class_names"])
 
@@ -101,7 +107,7 @@ class TrainedGenerator:
             raise InputError(f"{bad[0]!r} is not a seed. A seed is a whole number from 0 to {2**32 - 1}.")
         if not math.isfinite(trunc):
             raise InputError(f"The truncation is {trunc}. Give a number, usually from 0 to 1.")
-        if noise_mode not in ("const", "random", "none"):
+        if noise_mode not in get_args(NoiseMode):
             raise InputError(f"{noise_mode!r} is not a noise mode. Use const, random or none.")
         chosen = None if label is None else self._class_number(label)
         return (self._batch(seeds[i : i + size], trunc, chosen, noise_mode) for i in range(0, len(seeds), size))

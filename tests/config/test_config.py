@@ -30,10 +30,10 @@ def load(tmp_path):
 @pytest.mark.parametrize("newline", ["\n", "\r\n"])
 def test_any_editors_file_is_read(load, monkeypatch, encoding, newline):
     monkeypatch.setenv("HOME", "/home/é")
-    text = "run_dir: ~/runs/ü\ndata:\n  path: ~/photos\n  mirror: yes\ntrain:\n  lr: 2e-3\nlog:\n"
+    text = "run_dir: ~/runs/ü\ndata:\n  path: ~/photos\n  mirror: yes\n  channels: '1'\ntrain:\n  lr: 2e-3\nlog:\n"
     config = load(text.replace("\n", newline).encode(encoding))
     assert (config.run_dir, config.data.path) == ("/home/é/runs/ü", "/home/é/photos")
-    assert config.train.lr == 0.002 and config.data.mirror is True
+    assert config.train.lr == 0.002 and config.data.mirror is True and config.data.channels == 1
 
 
 @pytest.mark.parametrize("name", ["no", "off", "2024", "010", "1.10", "1e3", "2026-01-02", "12:30"])

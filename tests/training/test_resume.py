@@ -98,6 +98,20 @@ def test_a_changed_hyperparameter_is_applied_and_reported(resumable, caplog):
     np.testing.assert_allclose(average, weights, atol=1e-6)
 
 
+@pytest.mark.slow
+def test_a_run_changes_precision_on_resume_and_samples_in_any(resumable, finished):
+    resumable.checkpoint(20).unlink()
+    resumable.train_here({"train.precision": "bfloat16", "train.steps": 17})
+    resumable.train_here()
+    for mixed, exact in zip(resumable.rows()[14:], finished.rows()[14:], strict=True):
+        assert mixed != exact and mixed["loss/D"] == pytest.approx(exact["loss/D"], rel=0.02)
+
+    exact = stylegan.load(resumable.checkpoint(17)).images(range(8)).astype(int)
+    for precision in ("bfloat16", "float16"):
+        pixels = stylegan.load(resumable.checkpoint(17), precision=precision).images(range(8))
+        assert 0 < np.abs(pixels - exact).mean() < 1
+
+
 def test_derived_values_are_kept_when_what_they_came_from_changes(resumable):
     status, printed = resumable.train("--train.batch", 16, "--dry-run", stderr=None)
     assert status == 0

@@ -1,6 +1,8 @@
 """The training step on the tiny model: its draws, its average, and what it does with bad numbers."""
 
 import dataclasses
+import subprocess
+import sys
 
 import jax
 import numpy as np
@@ -20,7 +22,7 @@ from stylegan.training.recipe import Recipe
 from stylegan.training.state import initial_state, state_template
 from stylegan.training.step import TrainingStep
 from tests.reference.recording import error
-from tests.tiny import CONFIG
+from tests.tiny import CONFIG, environment
 
 RECIPE = Recipe.from_config(derive(stylegan.load_config("auto", CONFIG | {"data.channels": 3}), 1), label_dim=2)
 
@@ -146,3 +148,11 @@ def test_running_out_of_memory_is_explained():
         runtime.explaining_out_of_memory("Try less."),
     ):
         jax.numpy.zeros(2**60, np.uint8).block_until_ready()
+
+
+def test_the_deterministic_switch_is_a_flag_that_xla_accepts():
+    script = (
+        "from stylegan.runtime import *; start(1, deterministic=True); jax.devices(); print(os.getenv('XLA_FLAGS'))"
+    )
+    result = subprocess.run([sys.executable, "-c", script], env=environment(1), capture_output=True, text=True)
+    assert result.returncode == 0 and "--xla_gpu_deterministic_ops=true" in result.stdout
