@@ -17,18 +17,20 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 
 BATCH = 32
 PEER_WORKERS = (0, 2, 3)  # NVIDIA's trainer uses 3.
 
 
-def in_new_process(function, *arguments, python=sys.executable):
+def in_new_process(function: Callable[..., Any], *arguments: Any, python: str = sys.executable) -> Any:
     command = [python, "-B", __file__, "call", function.__name__, json.dumps(arguments)]
     return json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
 
 
-def images_per_second(stream, count, seconds):
+def images_per_second(stream: Iterator[Any], count: int, seconds: float) -> float:
     """The median of three windows, after one epoch to warm the caches."""
     for _ in range(count // BATCH + 1):
         next(stream)
@@ -41,7 +43,7 @@ def images_per_second(stream, count, seconds):
     return statistics.median(rates)
 
 
-def our_speed(path, seconds):
+def our_speed(path: str, seconds: float) -> float:
     from stylegan.config.data import DataConfig
     from stylegan.data import batches, open_dataset
 
@@ -50,7 +52,7 @@ def our_speed(path, seconds):
         return images_per_second(stream, len(dataset), seconds)
 
 
-def peer_speed(path, seconds, checkout, workers):
+def peer_speed(path: str, seconds: float, checkout: str, workers: int) -> float:
     sys.path.insert(0, checkout)
     from torch.utils.data import DataLoader, RandomSampler
     from training.dataset import ImageFolderDataset
@@ -63,7 +65,7 @@ def peer_speed(path, seconds, checkout, workers):
     return images_per_second(iter(loader), len(dataset) // 2, seconds)
 
 
-def speed(options, scratch):
+def speed(options: argparse.Namespace, scratch: Path) -> None:
     from stylegan.cli.prepare import prepare
 
     path = str(scratch / "data.zip")
@@ -79,12 +81,12 @@ def speed(options, scratch):
         print(f"Ratio to NVIDIA's best: {ours / max(rates):.1f}")
 
 
-def write_fashion_mnist(idx_folder, folder, copies):
+def write_fashion_mnist(idx_folder: str, folder: str, copies: int) -> None:
     """PNGs in class folders. Each copy differs in a corner pixel, or the cache would decode only the first."""
     import numpy as np
     from PIL import Image
 
-    def read(kind, header_bytes):
+    def read(kind: str, header_bytes: int) -> np.ndarray:
         files = [Path(idx_folder) / f"{split}-{kind}-ubyte.gz" for split in ("train", "t10k")]
         return np.concatenate([np.frombuffer(gzip.decompress(f.read_bytes())[header_bytes:], np.uint8) for f in files])
 
@@ -97,7 +99,7 @@ def write_fashion_mnist(idx_folder, folder, copies):
             Image.fromarray(image).save(f"{folder}/{label}/{copy}-{index}.png", compress_level=1)
 
 
-def start_up(path, resolution):
+def start_up(path: str, resolution: int) -> tuple[int, float, float, int]:
     """Seconds to the first batch, and peak memory once 50,000 random images have been read as well."""
     from stylegan.config.data import DataConfig
     from stylegan.data import batches, open_dataset
@@ -113,7 +115,7 @@ def start_up(path, resolution):
     return len(dataset), seconds, cpu_seconds, peak
 
 
-def scaling(options, scratch):
+def scaling(options: argparse.Namespace, scratch: Path) -> None:
     for copies in options.copies:
         folder = (options.keep or scratch) / f"fashion-mnist-x{copies}"
         if not folder.exists():
@@ -129,7 +131,7 @@ def scaling(options, scratch):
             )
 
 
-def main():
+def main() -> None:
     if sys.argv[1:2] == ["call"]:
         print(json.dumps(globals()[sys.argv[2]](*json.loads(sys.argv[3]))))
         return

@@ -89,10 +89,11 @@ def _mending_the_cache() -> Iterator[None]:
     with warnings.catch_warnings(record=True) as caught:
         warnings.filterwarnings("always", _CACHE_WARNING)
         yield
+    is_ours = jax.config.values["jax_compilation_cache_dir"] == str(cache_dir("xla"))
     for warning in caught:
         if not re.match(_CACHE_WARNING, str(warning.message)):
             warnings.showwarning(warning.message, warning.category, warning.filename, warning.lineno)
-        elif jax.config.values["jax_compilation_cache_dir"] == str(cache_dir("xla")):
+        elif "reading" in str(warning.message) and is_ours:
             # The warning does not say which entry it is.
             for entry in cache_dir("xla").glob("*-cache"):
                 with contextlib.suppress(OSError):

@@ -60,7 +60,7 @@ class Workplace:
         return self.run / "checkpoints" / f"ckpt_{step}.pickle"
 
     def steps_saved(self):
-        return sorted(int(path.stem.removeprefix("ckpt_")) for path in self.run.glob("checkpoints/ckpt_*.pickle"))
+        return sorted(int(path.stem.removeprefix("ckpt_")) for path in self.run.glob("checkpoints/ckpt_[0-9]*.pickle"))
 
     def rows(self):
         """The whole lines of metrics.jsonl, without their timings."""

@@ -20,7 +20,7 @@ from stylegan.checkpoint import arrays, trees
 from stylegan.checkpoint.index import ArrayRecord, Index, checksum
 
 
-def encode(tree: dict[str, Any]) -> Iterator[bytes | memoryview]:
+def encode(tree: dict[str, Any], *, permanent: bool = False) -> Iterator[bytes | memoryview]:
     """The file, piece by piece."""
     contents = [leaf for _, leaf in trees.leaves(tree) if trees.array_in(leaf) is not None]
     *runs, last_run = _opcodes_around_arrays(tree)
@@ -40,7 +40,7 @@ def encode(tree: dict[str, Any]) -> Iterator[bytes | memoryview]:
     yield last_run
     in_order = iter(records)
     described = trees.map_leaves(lambda leaf: leaf if trees.array_in(leaf) is None else next(in_order), tree)
-    yield Index(described, position + len(last_run), opcodes_hash.intdigest()).with_footer()
+    yield Index(described, position + len(last_run), opcodes_hash.intdigest(), permanent).with_footer()
 
 
 @dataclasses.dataclass

@@ -47,11 +47,13 @@ class Index:
     tree: dict[str, Any]
     pickle_size: int
     opcodes_checksum: int  # of every byte of the pickle that is in no array
+    permanent: bool = False  # whether rotation must leave the file alone
 
     def with_footer(self) -> bytes:
         document = {
             "pickle_size": self.pickle_size,
             "opcodes_xxh3": f"{self.opcodes_checksum:016x}",
+            **({"permanent": True} if self.permanent else {}),
             "tree": _to_json(self.tree),
         }
         text = json.dumps(document, separators=(",", ":"), allow_nan=False).encode()
@@ -63,7 +65,8 @@ class Index:
         """Read an index that follows `pickle_size` bytes. Raises ValueError unless all that it claims is possible."""
         try:
             document = json.loads(text)
-            index = cls(_from_json(document["tree"]), document["pickle_size"], int(document["opcodes_xxh3"], 16))
+            tree, opcodes_checksum = _from_json(document["tree"]), int(document["opcodes_xxh3"], 16)
+            index = cls(tree, document["pickle_size"], opcodes_checksum, bool(document.get("permanent")))
             index._check(pickle_size)
         except (TypeError, KeyError, AttributeError, OverflowError, RecursionError) as error:
             raise ValueError(f"{type(error).__name__}: {error}") from error

@@ -77,7 +77,7 @@ class Keeper:
 
     def add(self, file_name: str, tree: dict[str, Any]) -> None:
         """Write a checkpoint, and only then delete the ones that it makes surplus."""
-        self._store.write(file_name, encode(tree))
+        self._store.write(file_name, encode(tree, permanent=self._is_milestone(tree["step"])))
         self._newest_step = tree["step"]
         self._sound.add(file_name)
         try:
@@ -113,12 +113,19 @@ class Keeper:
         for entry in numbered:
             if kept < self._keep:
                 kept += self._is_sound(entry, every_byte=True)
-            elif not self._stays_for_good(entry) and self._is_sound(entry, every_byte=False):
+            elif self._is_surplus(entry):
                 self._store.delete(entry.file_name)
                 self._sound.discard(entry.file_name)
 
-    def _stays_for_good(self, entry: Entry) -> bool:
-        return self._keep_period is not None and entry.step % self._keep_period == 0
+    def _is_milestone(self, step: int) -> bool:
+        return self._keep_period is not None and step % self._keep_period == 0
+
+    def _is_surplus(self, entry: Entry) -> bool:
+        """A file that was saved as a milestone says so itself, since a later writer may have another period."""
+        if self._is_milestone(entry.step) or not self._is_sound(entry, every_byte=False):
+            return False
+        with self._folder.open(entry) as file:
+            return not file.index.permanent
 
     def _is_sound(self, entry: Entry, *, every_byte: bool) -> bool:
         """Whether a file is ours and undamaged. Only such a file counts toward `keep` or may be deleted."""

@@ -15,6 +15,7 @@ from stylegan.checkpoint.folder import DEFAULT_PREFIX, FILE_NAME, Folder, explai
 from stylegan.checkpoint.stores import Location, Store
 from stylegan.checkpoint.trees import Selection
 from stylegan.errors import InputError
+from stylegan.locations import expand_home
 
 T = TypeVar("T")
 
@@ -64,7 +65,7 @@ def read_from(source: Location, read: Callable[[CheckpointFile], T]) -> T:
 
 def folder_at(source: Location) -> Folder | None:
     """The checkpoints of a run folder or a checkpoints folder. None if `source` is no folder."""
-    if is_web_url(source) or not (stores.is_remote(source) or Path(source).expanduser().is_dir()):
+    if is_web_url(source) or not (stores.is_remote(source) or Path(expand_home(source)).is_dir()):
         return None
     store = stores.store_at(source)
     names = store.names()

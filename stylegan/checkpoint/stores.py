@@ -10,9 +10,8 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Protocol
 
-import filelock
-
-from stylegan.errors import InputError
+from stylegan.files import sole_writer
+from stylegan.locations import expand_home
 
 WRITEBACK_BYTES = 16 * 2**20
 
@@ -61,13 +60,13 @@ def split(location: Location) -> tuple[Store, str]:
     if is_remote(location):
         parent, _, name = os.fspath(location).rstrip("/").rpartition("/")
         return store_at(parent), name
-    path = Path(location).expanduser()
+    path = Path(expand_home(location))
     return DiskStore(path.parent), path.name
 
 
 class DiskStore:
     def __init__(self, directory: Path) -> None:
-        self._directory = directory.expanduser().absolute()
+        self._directory = Path(expand_home(directory)).absolute()
         self.root = str(self._directory)
 
     def locate(self, name: str) -> str:
@@ -108,21 +107,12 @@ class DiskStore:
     @contextlib.contextmanager
     def claim(self, prefix: str) -> Iterator[None]:
         _make_directory(self._directory)
-        # The kernel drops this lock when its holder dies, so one is never stale.
-        lock = filelock.FileLock(self._directory / f".{prefix}.lock", blocking=False, thread_local=False)
-        try:
-            lock.acquire()
-        except filelock.Timeout:
-            raise InputError(
-                f"Another run is writing checkpoints to {self.root}. Stop it first, or use another folder."
-            ) from None
-        try:
+        refusal = f"Another run is writing checkpoints to {self.root}. Stop it first, or use another folder."
+        with sole_writer(self._directory / f".{prefix}.lock", refusal):
             temporary = re.compile(rf"\.{re.escape(prefix)}_[^_]+\.pickle\.[0-9a-f]{{8}}\.tmp")
             for name in filter(temporary.fullmatch, self.names()):
                 self.delete(name)
             yield
-        finally:
-            lock.release()
 
 
 def _write_and_sync(file: io.BufferedWriter, pieces: Pieces) -> None:

@@ -9,6 +9,7 @@ import tyro
 from stylegan.config.schema import Precision
 from stylegan.console import console
 from stylegan.errors import InputError
+from stylegan.locations import expand_home
 
 _MOST_SEEDS = 10_000_000
 
@@ -45,7 +46,7 @@ def generate(
     runtime.start(groups=runtime.cores())
     runtime.cache_compilations()
     batches = load(network, precision=precision).batches(numbers, trunc=trunc, label=label, noise_mode=noise_mode)
-    folder = Path(outdir).expanduser()
+    folder = Path(expand_home(outdir))
     try:
         folder.mkdir(parents=True, exist_ok=True)
         written = (write_grid if grid else write_each)(folder, numbers, batches)

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Literal
 
 from stylegan.errors import InputError
+from stylegan.locations import expand_home
 
 
 def prepare(
@@ -73,5 +74,5 @@ def prepare(
     from stylegan.data.phrases import counted
     from stylegan.data.preparing import write_zip
 
-    count = write_zip(config, Path(dest).expanduser(), overwrite=overwrite)
+    count = write_zip(config, Path(expand_home(dest)), overwrite=overwrite)
     print(f"Wrote {counted(count, 'image')} to {dest}")

@@ -1,12 +1,12 @@
 """The `data` section of the config."""
 
-import os
 from typing import Literal
 
 from pydantic import field_validator
 
 from stylegan.config.section import Section
 from stylegan.config.sizes import format_size, parse_size
+from stylegan.locations import expand_home
 
 Fit = Literal["crop", "pad", "stretch"]
 
@@ -44,7 +44,7 @@ class DataConfig(Section):
             return None
         if not path.strip():
             raise ValueError("The path is empty.")
-        return os.path.expanduser(path)  # noqa: PTH111 (Path would rewrite ./name, and raise for ~nobody-known.)
+        return expand_home(path)
 
     @field_validator("resolution")
     @classmethod

@@ -12,7 +12,7 @@ import yaml
 from stylegan.config import keys
 from stylegan.config.schema import Config
 from stylegan.errors import InputError
-from stylegan.locations import bundled
+from stylegan.locations import bundled, expand_home
 
 _NULL = re.compile(r"(~|null|Null|NULL|)\Z")
 _INTEGER = re.compile(r"(0|-?[1-9][0-9]*)\Z")
@@ -66,7 +66,7 @@ def _as_integer(value: Any) -> Any:
 
 
 def _locate(source: str | os.PathLike[str]) -> Path:
-    path = Path(os.path.expanduser(source))  # noqa: PTH111
+    path = Path(expand_home(source))
     if str(source) in presets() and not path.is_file():
         return bundled("configs") / f"{source}.yaml"
     if not path.exists():

@@ -1,15 +1,23 @@
 """Every key of the config. The docstring under a key is its help text."""
 
-import os
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
+from pydantic import (
+    AfterValidator,
+    Field,
+    NonNegativeFloat,
+    PositiveFloat,
+    PositiveInt,
+    field_validator,
+    model_validator,
+)
 
 from stylegan.config.data import DataConfig
 from stylegan.config.section import Section
+from stylegan.locations import expand_home
 
 Precision = Literal["auto", "float32", "bfloat16", "float16"]
-Location = Annotated[str, Field(min_length=1), AfterValidator(lambda path: os.path.expanduser(path))]  # noqa: PTH111
+Location = Annotated[str, Field(min_length=1), AfterValidator(expand_home)]
 
 
 class ModelConfig(Section):
@@ -34,9 +42,9 @@ class ModelConfig(Section):
 class TrainConfig(Section):
     """How to train, and for how long."""
 
-    steps: PositiveInt | None = None
+    steps: Annotated[int, Field(gt=0, le=2_000_000_000)] | None = None
     """Length of the run in steps. Raise it to continue a finished run."""
-    kimg: PositiveFloat | None = None
+    kimg: Annotated[float, Field(gt=0, le=2_000_000)] | None = None
     """Length of the run in thousands of real images, in place of steps. With neither, 25000."""
     max_minutes: PositiveFloat | None = None
     """Save and exit with status 75 this long after each start."""
@@ -158,3 +166,10 @@ class Config(Section):
     adapt: AdaptConfig = AdaptConfig()
     log: LogConfig = LogConfig()
     distributed: DistributedConfig = DistributedConfig()
+
+    @field_validator("run_dir")
+    @classmethod
+    def _on_a_disk(cls, path: str) -> str:
+        if "://" in path:
+            raise ValueError(f"{path} is not a folder on a disk. To save to an object store, set checkpoint.dir.")
+        return path

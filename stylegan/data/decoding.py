@@ -18,6 +18,7 @@ from PIL import ExifTags, Image, ImageCms, ImageColor, ImageOps, UnidentifiedIma
 
 from stylegan.config.data import Fit
 from stylegan.errors import InputError
+from stylegan.locations import expand_home
 
 MAX_PIXELS = 300_000_000
 
@@ -83,7 +84,7 @@ def read_image(
     """One image file as training would see it: uint8 [height, width, channels]. Raises InputError if unreadable."""
     try:
         with unreadable_on_failure(), quiet_pillow():
-            content = Path(path).expanduser().read_bytes()
+            content = Path(expand_home(path)).read_bytes()
             return decode(content, Target(width, height, channels, fit, background)).pixels
     except UnreadableImageError as reason:
         raise InputError(f"Cannot read the image {path}: {reason}.") from reason

@@ -72,8 +72,9 @@ class Sampler:
 
 def _sample(generator: Generator, weights: dict[str, Any], inputs: dict[str, Any]) -> Array:
     network = generator.bind({"params": weights["params_ema_G"]})
-    ws = truncate(network.map(inputs["z"], inputs["labels"]), weights["w_avg"], inputs["psi"])
-    return to_pixels(network.synthesise(ws, inputs["noise"] or weights["noise_const"]))
+    with generator.compute.true_float32():
+        ws = truncate(network.map(inputs["z"], inputs["labels"]), weights["w_avg"], inputs["psi"])
+        return to_pixels(network.synthesise(ws, inputs["noise"] or weights["noise_const"]))
 
 
 class TrainedGenerator:

@@ -1,7 +1,8 @@
 """How the networks are run. None of it changes their weights' shapes or meaning."""
 
+import contextlib
 import dataclasses
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import flax.linen as nn
 import jax
@@ -32,6 +33,11 @@ class Compute:
         """Half precision covers the four highest resolutions, but never the first block."""
         in_half = block in architecture.blocks[1:][-_HALF_PRECISION_BLOCKS:]
         return jnp.dtype(self.precision if in_half else "float32")
+
+    def true_float32(self) -> contextlib.AbstractContextManager[Any]:
+        """Trace the networks inside this. An accelerator would otherwise round float32 products to fewer bits."""
+        on_cpu = isinstance(self.convolutions, CpuConvolutions)
+        return contextlib.nullcontext() if on_cpu else jax.default_matmul_precision("highest")
 
     def block(self, module: Block) -> Block:
         """With `remat`, a block recomputes its activations in the backward pass instead of keeping them."""

@@ -10,6 +10,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.flatten_util import ravel_pytree
 
@@ -29,6 +30,17 @@ Means = dict[str, Array]
 class Phases:
     recipe: Recipe
     draw: Draw = random_draws
+
+    @property
+    def intervals(self) -> dict[Phase, int]:
+        """The phases that run, in order, and the steps between two updates of each."""
+        recipe = self.recipe
+        return {
+            Phase.GENERATOR: 1,
+            **({Phase.PATH_LENGTH: recipe.pl_interval} if recipe.pl_weight else {}),
+            Phase.DISCRIMINATOR: 1,
+            **({Phase.R1: recipe.r1_interval} if recipe.r1_gamma else {}),
+        }
 
     def gradients(self, phase: Phase, state: State, inputs: dict[str, Array]) -> tuple[Params, Means]:
         """The gradient of a phase's mean loss over all devices and rounds, and the means of what the loss reports."""
@@ -56,7 +68,8 @@ class Phases:
 
         indices = parallel.sample_indices(*jax.tree.leaves(inputs)[0].shape[:2])
         one_round = functools.partial(jax.grad(share_of_mean, has_aux=True), params_G if phase.trains_G else params_D)
-        return parallel.total(_sum_over_rounds(one_round, indices, inputs))
+        with recipe.compute.true_float32():
+            return parallel.total(_sum_over_rounds(one_round, indices, inputs))
 
     def update(self, phase: Phase, state: State, inputs: dict[str, Array]) -> tuple[State, Array]:
         """Run one phase. Also returns whether its numbers were finite; if not, it is counted and changes nothing."""
@@ -64,7 +77,7 @@ class Phases:
         finite = _is_usable((gradients, means))
 
         # A lazy penalty runs once in so many steps, and counts as many times.
-        gain = {Phase.PATH_LENGTH: self.recipe.pl_interval, Phase.R1: self.recipe.r1_interval}.get(phase, 1)
+        gain = self.intervals[phase]
         network = "state_G" if phase.trains_G else "state_D"
         changes = {
             network: getattr(state, network).apply_gradients(grads=jax.tree.map(lambda g: g * gain, gradients)),
@@ -91,6 +104,8 @@ class Phases:
         rate = -jnp.expm1(jnp.log(0.5) * recipe.batch / half_life)
         return state.replace(
             params_ema_G=jax.tree.map(functools.partial(_toward, rate=rate), state.params_ema_G, state.state_G.params),
+            # A penalty that has been turned off cannot end its own run of skips.
+            skipped_in_a_row=state.skipped_in_a_row * np.array([phase in self.intervals for phase in Phase]),
             step=state.step + 1,
             images_seen=state.images_seen + recipe.batch,
         )

@@ -51,12 +51,16 @@ def continued(config: Config, progress: Progress | None) -> Config:
     """Keep the values that the run derived when it began, and refuse another architecture."""
     if progress is None:
         return config
-    config = fill(config, progress.settings)
+    given, config = keys.values_of(config), fill(config, progress.settings)
     if changes := [line for key, line in _changes(config, progress).items() if key.startswith(_ARCHITECTURE_KEYS)]:
+        new_place = "checkpoint.dir and run_dir" if config.checkpoint.dir else "run_dir"
         raise InputError(
-            "\n  ".join([f"The run in {config.run_dir} has another architecture:", *changes])
-            + "\nPut these keys back to resume it, or choose a new run_dir."
+            "\n  ".join([f"The run in {config.checkpoint.dir or config.run_dir} has another architecture:", *changes])
+            + f"\nPut these keys back to resume it, or choose a new {new_place}."
         )
+    filled = {key: value for key, value in keys.values_of(config).items() if value != given[key]}
+    if kept := [f"{key} {value:g}" for key, value in filled.items() if key.startswith("train.")]:
+        log.info("Unset keys keep the run's values: %s.", ", ".join(kept))
     return config
 
 

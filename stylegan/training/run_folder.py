@@ -7,15 +7,15 @@ import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
-import filelock
 import yaml
 
 from stylegan.checkpoint import Checkpointer
 from stylegan.config import Config
 from stylegan.config.loading import to_yaml
 from stylegan.errors import InputError, StyleGANError
-from stylegan.files import PARTIAL, write_atomically
+from stylegan.files import PARTIAL, sole_writer, write_atomically
 from stylegan.tracking.history import History
+from stylegan.training.plan import Progress
 
 log = logging.getLogger(__name__)
 
@@ -37,64 +37,78 @@ class RunFolder:
     def preview(self, step: int) -> Path:
         return self.samples / f"step{step:07d}.png"
 
-    def check_no_work_elsewhere(self) -> None:
-        """Before a start from step 0: refuse it if the run has checkpoints where it used to keep them."""
+    def check_checkpoints_are_its_own(self, so_far: Progress | None) -> None:
+        """Refuse a `checkpoint.dir` that is behind where the run kept its checkpoints before, or is another run's."""
+        step = so_far.step if so_far else 0
         try:
             before = yaml.safe_load(self._config_file.read_bytes())["checkpoint"]["dir"]
         except (OSError, yaml.YAMLError, TypeError, KeyError):
+            if so_far and self._checkpoint_dir and Path(owner := so_far.settings["run_dir"]) != self.path:
+                raise InputError(
+                    f"checkpoint.dir, {self._checkpoint_dir}, holds the run of {owner}, not of {self.path}. Give each "
+                    f"run a checkpoint.dir of its own, or pass --go-back-to {step} once to continue that run here."
+                ) from None
             return
         place = str(before or self.path / "checkpoints")
-        if before != self._checkpoint_dir and Checkpointer(place).peek(only=["step"]):
+        if before != self._checkpoint_dir and (there := Checkpointer(place).peek(["step"])) and there["step"] > step:
             raise InputError(
-                f"The run in {self.path} has checkpoints in {place}, but checkpoint.dir now names a place with none. "
-                "Put the key back, copy the checkpoints over, or pass --start-over."
+                f"The run in {self.path} has reached step {there['step']} in {place}, but checkpoint.dir now names a "
+                f"place at step {step}. Put the key back, copy the checkpoints over, or pass --go-back-to {step}."
             )
 
     @contextlib.contextmanager
     def claim(self) -> Iterator[None]:
-        """Be the folder's only trainer. The kernel drops the lock when its holder dies."""
+        """Be the folder's only trainer."""
+        refusal = f"Another trainer is running in {self.path}. Stop it first, or choose another run_dir."
         with contextlib.ExitStack() as held:
-            try:
+            with self._explaining_write_errors(InputError):
                 self.samples.mkdir(parents=True, exist_ok=True)
-                held.enter_context(filelock.FileLock(self.path / ".lock", blocking=False))
-            except filelock.Timeout:
-                raise InputError(
-                    f"Another trainer is running in {self.path}. Stop it first, or choose another run_dir."
-                ) from None
-            except OSError as error:
-                raise InputError(f"Cannot write to the run folder {self.path}: {error.strerror}.") from None
+                held.enter_context(sole_writer(self.path / ".lock", refusal))
             held.enter_context(self.checkpoints)
             yield
 
     def begin(self, config: Config, step: int) -> None:
         """Record the config, and clear away what a killed run wrote after its checkpoint at `step`."""
-        try:
+        with self._explaining_write_errors(StyleGANError):
+            if step == 0 and (archive := self._archive_after(0)):
+                log.warning("This run has trained before, but has no checkpoint. Its metrics are now in %s.", archive)
             if self._config_file.exists() and not self._config_file.read_bytes().startswith(_HEADER):
-                log.info(
-                    "Your own config.yaml is kept as %s.",
-                    shutil.copy(self._config_file, self._unused("config-{}.yaml")),
-                )
+                copy = shutil.copy(self._config_file, self._unused("config-{}.yaml"))
+                log.info("Your own config.yaml is kept as %s.", copy)
             write_atomically(self._config_file, _HEADER + to_yaml(_with_absolute_checkpoints(config)).encode())
             self.history.continue_from(step)
             for partial in (*self.path.glob(PARTIAL), *self.samples.glob(PARTIAL)):
                 partial.unlink()
-        except OSError as error:
-            raise StyleGANError(f"Cannot write to the run folder {self.path}: {error.strerror}.") from None
 
     def go_back(self, step: int) -> None:
         """Make `step` the run's newest, or with 0 start it afresh. All that is later moves to subfolders."""
-        later = [path for path in self.samples.glob("step*.png") if path.name > self.preview(step).name]
-        if self._metrics_file.exists():
-            archive = self._unused("superseded-{}")
-            archive.mkdir()
-            for path in filter(Path.exists, (self._config_file, self._metrics_file)):
-                shutil.copy(path, archive)
-            for path in later:
-                path.rename(archive / path.name)
         if step:
             self.checkpoints.rewind(step)
         else:
             self.checkpoints.start_over()
+        with self._explaining_write_errors(StyleGANError):
+            self._archive_after(step)
+
+    def _archive_after(self, step: int) -> Path | None:
+        """Move the metrics and previews after `step` to a new subfolder, if the run has logged anything."""
+        if not (self._metrics_file.exists() and self._metrics_file.stat().st_size):
+            return None
+        archive = self._unused("superseded-{}")
+        archive.mkdir()
+        for path in filter(Path.exists, (self._config_file, self._metrics_file)):
+            shutil.copy(path, archive)
+        self.history.continue_from(step)
+        for path in self.samples.glob("step*.png"):
+            if path.name > self.preview(step).name:
+                path.rename(archive / path.name)
+        return archive
+
+    @contextlib.contextmanager
+    def _explaining_write_errors(self, kind: type[StyleGANError]) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise kind(f"Cannot write to the run folder {self.path}: {error.strerror}.") from None
 
     def _unused(self, pattern: str) -> Path:
         return next(path for n in itertools.count(1) if not (path := self.path / pattern.format(n)).exists())

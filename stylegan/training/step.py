@@ -21,12 +21,7 @@ class TrainingStep:
     def __init__(self, recipe: Recipe, draw: Draw = random_draws) -> None:
         self._recipe = recipe
         phases = Phases(recipe, draw)
-        self._intervals = {
-            Phase.GENERATOR: 1,
-            **({Phase.PATH_LENGTH: recipe.pl_interval} if recipe.pl_weight else {}),
-            Phase.DISCRIMINATOR: 1,
-            **({Phase.R1: recipe.r1_interval} if recipe.r1_gamma else {}),
-        }
+        self._intervals = phases.intervals
         self._updates = {
             phase: parallel.on_devices(functools.partial(phases.update, phase), donate=(0,))
             for phase in self._intervals

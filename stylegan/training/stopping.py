@@ -29,6 +29,7 @@ class Stopper:
         self._started, self._minutes = time.monotonic(), float("inf")
         self._received: signal.Signals | None = None
         self._interrupted = False
+        self.advice = "Run the same command to continue."
         self._previous: dict[signal.Signals, Any] = {}
 
     def __enter__(self) -> Self:
@@ -62,7 +63,7 @@ class Stopper:
         self._received = signal.Signals(number)
         self._interrupted |= number == signal.SIGINT
         if not self._training:
-            self._leave(f"Stopped by {self.reason()} before training began. Run the same command to continue.")
+            self._leave(f"Stopped by {self.reason()} before training began. {self.advice}")
         if insists:
             self._leave("Stopped without waiting. The newest checkpoint on disk is whole.")
         if number == signal.SIGINT:

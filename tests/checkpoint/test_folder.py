@@ -1,5 +1,6 @@
 """A folder of checkpoints: order, rotation, damage and going back."""
 
+import errno
 import os
 import pickle
 import shutil
@@ -44,6 +45,21 @@ def test_an_unused_folder_restores_nothing_and_is_not_made(tmp_path, caplog):
 def test_the_newest_two_by_step_stay(tmp_path, fill, listing):
     fill(tmp_path, 8, 9, 10, 100, keep=2)
     assert listing(tmp_path) == files(10, 100)
+
+
+def test_a_milestone_outlasts_a_writer_that_has_no_keep_period(tmp_path, fill, listing):
+    fill(tmp_path, 3, 4, 5, keep=1, keep_period=3)
+    fill(tmp_path, 6, 7, keep=1)
+    assert listing(tmp_path) == ["ckpt_3.pickle", "ckpt_7.pickle"]
+
+
+def test_a_file_system_without_locks_costs_a_warning(tmp_path, fill, listing, monkeypatch, caplog):
+    def no_locks(*_):
+        raise OSError(errno.ENOSYS, "Function not implemented")
+
+    monkeypatch.setattr("fcntl.flock", no_locks)
+    fill(tmp_path, 1)
+    assert listing(tmp_path) == ["ckpt_1.pickle"] and "has no locks" in caplog.text
 
 
 def test_multiples_of_keep_period_stay_for_good(tmp_path, fill, listing):

@@ -50,6 +50,8 @@ def test_a_folder_name_stays_as_it_was_typed(load, name):
         ("# only a comment\n", "The file is empty"),
         ("run_dir=run", "`key: value` lines"),
         ("data: {path: x}", "run_dir is required"),
+        ("run_dir: s3://bucket/run\ndata: {path: x}", "set checkpoint.dir"),
+        (LEAST + "train: {steps: 1000000000000000000}", "less than or equal to 2000000000"),
         (LEAST + "train: {bacth: 8}", "train.bacth is not a config key. Did you mean train.batch?"),
         (LEAST + "model: {lr: 1}", "Did you mean train.lr?"),
         (LEAST + "lr: 1", "Did you mean train.lr?"),

@@ -84,6 +84,7 @@ def test_full_truncation_gives_every_seed_the_average_image(generator):
         (["--class", "2"], "There is no class 2"),
         (["--trunc", "nan"], "truncation is nan"),
         (["--network", "nowhere"], "nowhere"),
+        (["--network", "~no-such-user/run"], "~no-such-user/run"),
         (["--outdir", __file__], "Cannot write to the folder"),
     ],
 )

@@ -7,7 +7,6 @@ import shutil
 
 import numpy as np
 import pytest
-import yaml
 from PIL import Image
 
 import stylegan
@@ -113,9 +112,9 @@ def test_a_run_changes_precision_on_resume_and_samples_in_any(resumable, finishe
 
 
 def test_derived_values_are_kept_when_what_they_came_from_changes(resumable):
-    status, printed = resumable.train("--train.batch", 16, "--dry-run", stderr=None)
+    status, printed = resumable.train("--train.batch", 16, "--dry-run")
     assert status == 0
-    assert yaml.safe_load(printed)["train"]["r1_gamma"] == 0.0016
+    assert "Unset keys keep the run's values" in printed and "  r1_gamma: 0.0016\n" in printed
 
 
 def test_moved_data_resumes_exactly_and_silently(resumable, finished, caplog):
@@ -152,10 +151,29 @@ def test_going_back_destroys_nothing(resumable, finished, back_to, moved):
         assert path.read_bytes() in kept
 
 
-def test_a_new_checkpoint_folder_does_not_start_the_run_over(resumable):
-    with pytest.raises(stylegan.InputError, match=r"checkpoint\.dir now names a place with none"):
-        resumable.train_here({"checkpoint.dir": "typo"})
-    assert not (resumable.path / "typo").exists()
+@pytest.mark.parametrize("steps_there", [[], [14]])
+def test_a_checkpoint_folder_that_is_behind_does_not_take_the_run_back(resumable, steps_there):
+    for step in steps_there:
+        (resumable.path / "other").mkdir()
+        shutil.copy(resumable.checkpoint(step), resumable.path / "other")
+    before = resumable.files()
+    with pytest.raises(stylegan.InputError, match="has reached step 20"):
+        resumable.train_here({"checkpoint.dir": "other"})
+    assert resumable.files() == before
+
+
+def test_a_new_run_does_not_take_over_the_checkpoint_folder_of_another(resumable):
+    with pytest.raises(stylegan.InputError, match=r"holds the run of my run \[1\], not of second"):
+        resumable.train_here({"run_dir": "second", "checkpoint.dir": str(resumable.run / "checkpoints")})
+    assert not (resumable.path / "second").exists()
+
+
+@pytest.mark.slow
+def test_a_run_whose_checkpoints_are_gone_says_so_and_keeps_its_metrics(resumable, finished, caplog):
+    shutil.rmtree(resumable.run / "checkpoints")
+    resumable.train_here({"train.steps": 1})
+    assert "has trained before" in caplog.text and resumable.rows() == finished.rows()[:1]
+    assert (finished.run / "metrics.jsonl").read_bytes() in resumable.files().values()
 
 
 def test_a_config_of_the_users_own_in_the_run_folder_is_kept(resumable):

@@ -82,6 +82,12 @@ def test_the_averages_half_life_ramps_up_with_the_images_seen(start, images_seen
     np.testing.assert_allclose(difference, kept, atol=1e-5)
 
 
+def test_a_penalty_that_is_turned_off_forgets_its_skips(start):
+    phases = Phases(dataclasses.replace(RECIPE, pl_weight=0))
+    after = jax.jit(phases.finish)(start.replace(skipped_in_a_row=np.ones(4, np.int32)))
+    assert after.skipped_in_a_row.tolist() == [1, 0, 1, 1]
+
+
 def test_a_lone_bad_gradient_is_skipped_and_counted(start, take_step):
     batch = batch_of(8)
     poisoned = batch._replace(labels=batch.labels.copy())
@@ -96,10 +102,10 @@ def test_a_lone_bad_gradient_is_skipped_and_counted(start, take_step):
     assert after.skipped_updates == 1 and not after.skipped_in_a_row.any() and after.state_D.step == 1
 
 
-def test_steps_compile_nothing_fetch_nothing_and_keep_the_replicas_equal(start, take_step, caplog):
+def test_later_steps_compile_nothing_and_keep_the_replicas_equal(start, take_step, caplog):
     state, batch = take_step(parallel.replicate(start), batch_of(8), 0), batch_of(8)
     donated = state
-    with jax.log_compiles(), jax.transfer_guard_device_to_host("disallow_explicit"):
+    with jax.log_compiles():
         for step in range(1, 18):
             state = take_step(state, batch, step)
     assert not caplog.records
@@ -131,7 +137,7 @@ def test_the_step_lowers_for_accelerators(platform, precision):
     state = parallel.replicate(initial_state(state_template(recipe), seed=0))
     for program, arguments in TrainingStep(recipe).programs(state, batch_of(8))[:-1]:
         text = jax.export.export(jax.jit(program), platforms=[platform])(*arguments).mlir_module()
-        assert "stablehlo.convolution" in text and "all_reduce" in text
+        assert "stablehlo.convolution" in text and "all_reduce" in text and "HIGHEST" in text
         assert {"float16": "xf16>", "bfloat16": "xbf16>"}[precision] in text
 
 

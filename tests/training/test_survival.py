@@ -52,9 +52,13 @@ def test_the_time_limit_stops_a_run_that_then_ends_as_if_never_stopped(workplace
 def test_a_signal_before_the_first_step_does_not_wait_for_the_compiler(resumable, tmp_path, moment):
     with resumable.training(*ENDLESS, env={"STYLEGAN_CACHE": str(tmp_path / "cold")}) as trainer:
         trainer.read_until(moment)
+        if moment == "Compiling for":
+            # Once the first program is in the cache, the compiler is at work on the second.
+            trainer.wait_until(lambda: any(tmp_path.glob("cold/xla/*")))
         trainer.terminate()
         status, printed = trainer.finish()
     assert status == 75 and "before training began" in printed
+    assert len(list(tmp_path.glob("cold/xla/*"))) <= 1
     assert resumable.steps_saved() == [14, 20]
 
 
@@ -154,12 +158,30 @@ def test_a_run_folder_that_cannot_be_made_is_named(workplace):
 
 @pytest.mark.slow
 def test_a_diverged_run_stops_with_advice_and_is_not_saved(resumable):
-    flags = "--train.lr", 1e30, "--train.pl_weight", 0, "--train.r1_gamma", 0, "--checkpoint.every_steps", 1
-    status, printed = resumable.train(*ENDLESS, *flags)
+    flags = *ENDLESS, "--train.lr", 1e30, "--train.pl_weight", 0, "--train.r1_gamma", 0, "--checkpoint.keep", 1
+    status, printed = resumable.train(*flags, "--checkpoint.every_steps", 1)
     assert status == 1 and "diverged" in printed and "lower train.lr" in printed
     assert resumable.steps_saved() == [14, 20]
 
+    # Stopped before it is known to have diverged, it still keeps a good checkpoint to go back to.
+    assert resumable.train(*flags, "--train.max_minutes", 1e-6)[0] == 75
+    assert resumable.steps_saved() == [20] and resumable.checkpoint("in-doubt").exists()
+    resumable.train_here({"train.steps": 21}, go_back_to=20)
+    assert resumable.steps_saved() == [20, 21] and resumable.rows()[-1]["skipped_updates"] == 0
 
+
+@pytest.mark.slow
+def test_data_that_vanishes_ends_the_run_with_its_last_step_saved(resumable, tmp_path):
+    env = {"STYLEGAN_CACHE": str(tmp_path / "cache"), "JAX_COMPILATION_CACHE_DIR": str(cache_dir("xla"))}
+    with resumable.training(*ENDLESS, env=env) as trainer:
+        trainer.wait_until(lambda: len(resumable.rows()) > 22)
+        next(tmp_path.glob("cache/images/*.pixels")).write_bytes(b"")
+        status, printed = trainer.finish()
+    assert status == 1 and "cut short" in printed
+    assert resumable.steps_saved() == [20, resumable.rows()[-1]["step"]]
+
+
+@pytest.mark.slow
 def test_a_run_killed_at_random_moments_ends_in_the_same_bits(tmp_path, workplace, finished):
     soak = [
         sys.executable,

@@ -23,11 +23,12 @@ from stylegan.data.labels import Labels, labels_from_names, labels_from_numbers,
 from stylegan.data.phrases import listed
 from stylegan.data.sources.source import Source, file_stamp, padded_if_mnist
 from stylegan.errors import InputError
+from stylegan.locations import expand_home
 
 
 def open_tfds(name: str, config: DataConfig) -> Source:
     """`name` is as TFDS spells it, perhaps with a config and a version: `lsun/bedroom:3.1.0`."""
-    folder = Path(config.tfds_dir or os.environ.get("TFDS_DATA_DIR") or "~/tensorflow_datasets").expanduser()
+    folder = Path(expand_home(config.tfds_dir or os.environ.get("TFDS_DATA_DIR") or "~/tensorflow_datasets"))
     try:
         return _source(name, config, folder)
     except (InputError, MemoryError):
