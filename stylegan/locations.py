@@ -14,7 +14,7 @@ def expand_home(path: str | os.PathLike[str]) -> str:
 
 
 def bundled(folder: str) -> Path:
-    """The `configs` or `data` folder: inside an installed wheel, or at the top of a checkout."""
+    """The `checkpoint`, `configs` or `data` folder: inside an installed wheel, or at the top of a checkout."""
     in_wheel = _PACKAGE / "_bundled" / folder
     return in_wheel if in_wheel.is_dir() else _PACKAGE.parent / folder
 

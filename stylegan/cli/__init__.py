@@ -11,6 +11,11 @@ from stylegan.errors import InputError, StyleGANError
 COMMANDS = {
     "train": "Train a model, or resume its run.",
     "generate": "Make images with a trained generator.",
+    "mix": "Make a table of style mixtures.",
+    "interpolate": "Make a looping video of a walk between seeds.",
+    "project": "Find the styles that reproduce a photo.",
+    "evaluate": "Score a generator, or a set of images: FID, KID, precision and recall.",
+    "export": "Write a network as safetensors or for Orbax.",
     "prepare": "Convert images to a data set zip.",
     "inspect": "List a run's checkpoints, or show one.",
 }
@@ -37,8 +42,13 @@ def main(arguments: list[str] | None = None) -> int:
 
 def _dispatch(name: str, flags: list[str]) -> None:
     if name in ("-h", "--help"):
-        listing = "".join(f"  {command:10}{summary}\n" for command, summary in COMMANDS.items())
+        listing = "".join(f"  {command:13}{summary}\n" for command, summary in COMMANDS.items())
         print(f"usage: stylegan COMMAND [flags]\n\n{listing}\n`stylegan COMMAND --help` lists a command's flags.")
+        return
+    if name == "--version":
+        from importlib.metadata import version
+
+        print(version("stylegan2-flax"))
         return
     if name not in COMMANDS:
         nearest = difflib.get_close_matches(name, COMMANDS, n=1)

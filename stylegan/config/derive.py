@@ -13,14 +13,16 @@ DEFAULT_KIMG = 25_000
 _DEFAULT_GROUP = 4
 _DERIVED = (
     *("data.resolution", "data.channels", "data.labels", "model.channel_base"),
-    *("train.batch", "train.mbstd_group", "train.lr", "train.r1_gamma", "train.ema_kimg"),
+    *("train.batch", "train.mbstd_group", "train.lr", "train.r1_gamma", "train.ema_kimg", "train.ema_rampup"),
+    *("augment.kimg", "init.source", "init.only", "init.ignore", "init.freeze_d", "adapt.anchors"),
 )
 
 
 def fill(config: Config, defaults: Mapping[str, Any]) -> Config:
     """Give each derived key that is still unset its value from `defaults`."""
     values = keys.values_of(config)
-    return keys.build(values | {key: defaults.get(key) for key in _DERIVED if values[key] is None})
+    unset = [key for key in _DERIVED if values[key] == keys.KEYS[key].default]
+    return keys.build(values | {key: defaults[key] for key in unset if key in defaults})
 
 
 def derive(config: Config, accelerators: int) -> Config:
@@ -38,6 +40,8 @@ def derive(config: Config, accelerators: int) -> Config:
             "train.lr": 0.002 if resolution >= 1024 else 0.0025,
             "train.r1_gamma": width * height / batch / 5000,
             "train.ema_kimg": batch * 10 / 32,
+            "train.ema_rampup": None if config.init.source else 0.05,
+            "augment.kimg": 100 if config.init.source else 500,
         },
     )
     least_base = 4 << base_grid(width, height)[2]

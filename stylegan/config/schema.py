@@ -1,11 +1,12 @@
-"""Every key of the config. The docstring under a key is its help text."""
+"""The keys of the config. The docstring under a key is its help text."""
 
+import re
 from typing import Annotated, Literal, Self
 
 from pydantic import (
-    AfterValidator,
     Field,
     NonNegativeFloat,
+    NonNegativeInt,
     PositiveFloat,
     PositiveInt,
     field_validator,
@@ -13,11 +14,11 @@ from pydantic import (
 )
 
 from stylegan.config.data import DataConfig
-from stylegan.config.section import Section
-from stylegan.locations import expand_home
+from stylegan.config.section import Location, Section
+from stylegan.config.small_data import AdaptConfig, AugmentConfig, InitConfig
+from stylegan.config.watching import EvalConfig, LogConfig
 
 Precision = Literal["auto", "float32", "bfloat16", "float16"]
-Location = Annotated[str, Field(min_length=1), AfterValidator(expand_home)]
 
 
 class ModelConfig(Section):
@@ -68,8 +69,8 @@ class TrainConfig(Section):
     """Probability that a sample mixes the styles of two latents."""
     ema_kimg: PositiveFloat | None = None
     """Half-life of the generator's moving average, in thousands of images. By default batch × 10 / 32."""
-    ema_rampup: PositiveFloat | None = 0.05
-    """The half-life is at most this share of the images seen; null for no ramp-up."""
+    ema_rampup: PositiveFloat | Literal["auto"] | None = "auto"
+    """The half-life is at most this share of the images seen; null for no limit. auto is 0.05, or null to fine-tune."""
     precision: Precision = "auto"
     """Arithmetic of the four highest resolutions. auto is float32 on a CPU and half precision elsewhere."""
     remat: bool = False
@@ -82,13 +83,6 @@ class TrainConfig(Section):
         if self.steps is not None and self.kimg is not None:
             raise ValueError(f"steps ({self.steps}) and kimg ({self.kimg:g}) both set the run's length. Keep one.")
         return self
-
-
-class AugmentConfig(Section):
-    """Augmentation of the discriminator's inputs."""
-
-    mode: Literal["none"] = "none"
-    """This version trains without augmentation."""
 
 
 class CheckpointConfig(Section):
@@ -106,48 +100,41 @@ class CheckpointConfig(Section):
     """Write the file while training goes on."""
     dir: Location | None = None
     """A folder, or an s3:// or gs:// location. By default `checkpoints` in the run folder."""
-
-
-class InitConfig(Section):
-    """Where the first weights come from."""
-
-    source: None = None
-    """This version starts from random weights."""
-
-
-class AdaptConfig(Section):
-    """Few-shot adaptation."""
-
-    enabled: bool = False
-    """This version has no adaptation."""
-
-    @model_validator(mode="after")
-    def _unavailable(self) -> Self:
-        if self.enabled:
-            raise ValueError("This version has no few-shot adaptation. Set enabled to false.")
-        return self
-
-
-class LogConfig(Section):
-    """What to report."""
-
-    every_steps: PositiveInt = 10
-    """Steps between lines of metrics.jsonl."""
-    preview_steps: PositiveInt = 250
-    """Steps between preview grids."""
-    wandb: Literal["disabled"] = "disabled"
-    """This version does not report to wandb."""
+    resume_from: Location | None = None
+    """An Orbax export or a checkpoint to continue from, while the run has no checkpoint of its own."""
 
 
 class DistributedConfig(Section):
-    """Several hosts. This version uses the devices of one."""
+    """Training on several hosts, each of which runs the same command."""
 
-    coordinator: None = None
-    """Address of the first host."""
-    processes: Literal[1] = 1
-    """Number of hosts."""
-    rank: Literal[0] = 0
-    """This host's number."""
+    coordinator: str | None = None
+    """HOST:PORT, where the host of rank 0 listens for the others."""
+    processes: PositiveInt = 1
+    """The number of hosts."""
+    rank: NonNegativeInt = 0
+    """This host's number, from 0."""
+    detect: bool = False
+    """Have JAX find those three from Slurm, a TPU pod or Open MPI."""
+    timeout_seconds: Annotated[int, Field(ge=5, le=86_400)] = 300
+    """How long to wait for a host that has not arrived or has gone silent."""
+
+    @field_validator("coordinator")
+    @classmethod
+    def _host_and_port(cls, address: str | None) -> str | None:
+        match = re.fullmatch(r"(?:\[[0-9A-Fa-f:.]+\]|[\w.-]+):([0-9]{1,5})", address or "")
+        if address is not None and not (match and 0 < int(match[1]) < 2**16):
+            raise ValueError(f"{address!r} is not an address. Write a host and a port, as in node1:29500.")
+        return address
+
+    @model_validator(mode="after")
+    def _whole_cluster(self) -> Self:
+        if self.detect and (self.processes, self.rank) != (1, 0):
+            raise ValueError("detect finds processes and rank itself. Leave them out, or set detect to false.")
+        if self.rank >= self.processes:
+            raise ValueError(f"rank is {self.rank}, but processes is {self.processes}. Ranks count from 0.")
+        if self.processes > 1 and not self.coordinator:
+            raise ValueError(f"{self.processes} processes need a coordinator: the HOST:PORT of rank 0.")
+        return self
 
 
 class Config(Section):
@@ -165,6 +152,7 @@ class Config(Section):
     init: InitConfig = InitConfig()
     adapt: AdaptConfig = AdaptConfig()
     log: LogConfig = LogConfig()
+    eval: EvalConfig = EvalConfig()
     distributed: DistributedConfig = DistributedConfig()
 
     @field_validator("run_dir")

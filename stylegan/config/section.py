@@ -1,6 +1,19 @@
-"""The base of every section of the config."""
+"""The base of every section of the config, and the types of value that sections share."""
 
-from pydantic import BaseModel, ConfigDict
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
+
+from stylegan.locations import expand_home
+
+
+def _split_at_commas(value: Any) -> Any:
+    return [word.strip() for word in str(value).split(",")] if isinstance(value, str | int) else value
+
+
+Location = Annotated[str, Field(min_length=1), AfterValidator(expand_home)]
+# A list that may also be written as a flag writes it: a,b.
+CommaSeparated = BeforeValidator(_split_at_commas)
 
 
 class Section(BaseModel):

@@ -40,13 +40,13 @@ def load(network: str | os.PathLike[str], *, precision: Precision = "auto") -> "
 
 
 class Sampler:
-    """Makes pixels on all devices, in batches of one size, so that an image does not depend on its neighbours."""
+    """Makes pixels on this host's devices, in batches of one size, so that no image depends on its neighbours."""
 
     def __init__(self, architecture: Architecture, compute: Compute) -> None:
         self.architecture = architecture
         per_device = max(_PIXELS_A_DEVICE // max(architecture.width * architecture.height, 32 * 32), 1)
-        self.batch = per_device * parallel.device_count()
-        self._program = parallel.on_devices(functools.partial(_sample, Generator(architecture, compute)))
+        self.batch = per_device * parallel.local_device_count()
+        self._program = parallel.on_local_devices(functools.partial(_sample, Generator(architecture, compute)))
 
     def __call__(
         self, weights: Any, z: np.ndarray, labels: np.ndarray, psi: float = 1, noise: list[np.ndarray] | None = None

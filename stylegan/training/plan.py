@@ -59,7 +59,7 @@ def continued(config: Config, progress: Progress | None) -> Config:
             + f"\nPut these keys back to resume it, or choose a new {new_place}."
         )
     filled = {key: value for key, value in keys.values_of(config).items() if value != given[key]}
-    if kept := [f"{key} {value:g}" for key, value in filled.items() if key.startswith("train.")]:
+    if kept := [f"{key} {value:g}" for key, value in filled.items() if key.startswith("train.") and value]:
         log.info("Unset keys keep the run's values: %s.", ", ".join(kept))
     return config
 

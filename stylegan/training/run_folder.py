@@ -30,7 +30,9 @@ class RunFolder:
         self.history = History(self._metrics_file)
         settings = config.checkpoint
         self.checkpoints = Checkpointer(
-            settings.dir or self.path / "checkpoints", replicated=True, **settings.model_dump(exclude={"dir"})
+            settings.dir or self.path / "checkpoints",
+            replicated=True,
+            **settings.model_dump(exclude={"dir", "resume_from"}),
         )
         self._checkpoint_dir = settings.dir
 

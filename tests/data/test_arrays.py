@@ -18,6 +18,12 @@ def test_the_embedded_sample_is_padded_with_black_and_has_named_classes():
     assert load("fashion-mnist-2k", labels=False).info.label_dim == 0
 
 
+def test_an_archive_may_name_its_classes(folder):
+    np.savez(folder / "a.npz", images=IMAGES, labels=[1, 0, 1], class_names=["rose", "daisy"])
+    dataset = load(folder / "a.npz")
+    assert dataset.info.class_names == ("rose", "daisy") and dataset.labels([0]).tolist() == [[0, 1]]
+
+
 @pytest.mark.parametrize(
     "stored",
     [

@@ -26,7 +26,7 @@ def open_arrays(path: Path, want_labels: bool | None) -> Source:
     """One array of images, and in an .npz perhaps one of labels. Only a compressed array is loaded into memory."""
     stamp = f"{path.resolve()} {file_stamp(path.stat())}"
     try:
-        stored, stored_labels = _load(path, want_labels)
+        stored, stored_labels, class_names = _load(path, want_labels)
     except (InputError, PermissionError):
         raise
     except MemoryError as error:
@@ -47,14 +47,14 @@ def open_arrays(path: Path, want_labels: bool | None) -> Source:
         names=[f"image {index}" for index in range(len(images))],
         read=read,
         stamp=lambda index: f"{stamp} {index}",
-        labels=no_labels(len(images)) if stored_labels is None else _labels(stored_labels, len(images), path),
+        labels=_labels(stored_labels, class_names, len(images), path),
         typical_bytes=images[0].nbytes,
     )
 
 
-def _load(path: Path, want_labels: bool | None) -> tuple[NDArray[Any], NDArray[Any] | None]:
+def _load(path: Path, want_labels: bool | None) -> tuple[NDArray[Any], NDArray[Any] | None, list[str]]:
     if not zipfile.is_zipfile(path) or path.suffix.lower() == ".npy":
-        return np.lib.format.open_memmap(path, mode="r"), None
+        return np.lib.format.open_memmap(path, mode="r"), None, []
     with np.load(path) as archive:
         keys = {key.lower(): key for key in archive.files}
         image_key = archive.files[0] if len(keys) == 1 else _first_of(_IMAGE_KEYS, keys)
@@ -66,7 +66,8 @@ def _load(path: Path, want_labels: bool | None) -> tuple[NDArray[Any], NDArray[A
                 f"{path} is used without labels: none of its arrays ({listed(archive.files)}) is called labels."
             )
         mapped = _map_member(path, archive.zip.getinfo(f"{image_key}.npy"))
-        return archive[image_key] if mapped is None else mapped, archive[label_key] if label_key else None
+        names = archive[keys["class_names"]].astype(str).ravel().tolist() if label_key and "class_names" in keys else []
+        return archive[image_key] if mapped is None else mapped, archive[label_key] if label_key else None, names
 
 
 def _first_of(wanted: tuple[str, ...], keys: Mapping[str, str]) -> str | None:
@@ -117,7 +118,9 @@ def _value_range(images: NDArray[Any], path: Path) -> tuple[int, int]:
     )
 
 
-def _labels(values: NDArray[Any], count: int, path: Path) -> Labels:
+def _labels(values: NDArray[Any] | None, class_names: list[str], count: int, path: Path) -> Labels:
+    if values is None:
+        return no_labels(count)
     if values.shape[:1] != (count,):
         raise InputError(f"{path} holds {count:,} images, but labels of shape {values.shape}.")
     if values.shape[1:] == (1,) and values.dtype.kind != "f":  # Keras stores class numbers as a column.
@@ -126,4 +129,4 @@ def _labels(values: NDArray[Any], count: int, path: Path) -> Labels:
         return labels_from_names(
             [name.decode(errors="replace") if isinstance(name, bytes) else name for name in values.tolist()]
         )
-    return labels_from_numbers(values, str(path))
+    return labels_from_numbers(values, str(path), class_names)

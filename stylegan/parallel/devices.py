@@ -1,4 +1,4 @@
-"""Devices and hosts. Only this module knows `pmap` and its leading device axis."""
+"""Putting arrays on devices, and running a function on all of them."""
 
 import functools
 from collections.abc import Callable
@@ -9,11 +9,6 @@ import numpy as np
 
 Tree = TypeVar("Tree")
 AXIS = "devices"
-
-
-def is_main_process() -> bool:
-    """Whether this is the process that writes files."""
-    return jax.process_index() == 0
 
 
 def is_key(leaf: Any) -> bool:
@@ -76,8 +71,17 @@ def on_devices(function: Callable[..., Any], donate: tuple[int, ...] = ()) -> Ca
     return jax.pmap(function, axis_name=AXIS, donate_argnums=donate)
 
 
+def on_local_devices(function: Callable[..., Any]) -> Callable[..., Any]:
+    """The same for this host's devices alone, so that no other host has to take part."""
+    return jax.pmap(function, devices=jax.local_devices())
+
+
 def device_count() -> int:
     return jax.device_count()
+
+
+def local_device_count() -> int:
+    return jax.local_device_count()
 
 
 def shard(tree: Tree, rounds: int = 1) -> Tree:

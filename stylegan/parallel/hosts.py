@@ -1,0 +1,52 @@
+"""What hosts tell each other. With one host each function returns at once.
+
+Every host must make the same calls in the same order, since each call waits for all of them.
+"""
+
+import json
+from typing import Any
+
+import jax
+import numpy as np
+from jax.experimental import multihost_utils
+
+
+def host_count() -> int:
+    return jax.process_count() if jax.distributed.is_initialized() else 1
+
+
+def host_index() -> int:
+    return jax.process_index() if jax.distributed.is_initialized() else 0
+
+
+def is_main_process() -> bool:
+    """Whether this is the process that writes files."""
+    return host_index() == 0
+
+
+def host_share(count: int) -> range:
+    """This host's run of `count` items. Two hosts' runs differ in length by one at most."""
+    return range(count * host_index() // host_count(), count * (host_index() + 1) // host_count())
+
+
+def join_hosts(rows: np.ndarray) -> np.ndarray:
+    """Every host's rows, in the order of the hosts. They may differ in number, but not in shape or type."""
+    if host_count() == 1:
+        return rows
+    parts = _all_bytes(rows.tobytes())
+    return np.frombuffer(b"".join(parts), rows.dtype).reshape(-1, *rows.shape[1:])
+
+
+def on_every_host(value: Any) -> list[Any]:
+    """What each host gave for `value`, which is anything that JSON holds."""
+    if host_count() == 1:
+        return [value]
+    return [json.loads(part) for part in _all_bytes(json.dumps(value).encode())]
+
+
+def _all_bytes(content: bytes) -> list[bytes]:
+    lengths = multihost_utils.process_allgather(np.array([len(content)], np.uint32), tiled=True).tolist()
+    # Each size of message is a program to compile, so there are few sizes.
+    padded = content.ljust(max(1 << max(lengths).bit_length(), 2**13), b"\0")
+    rows = multihost_utils.process_allgather(np.frombuffer(padded, np.uint8))
+    return [row[:length].tobytes() for row, length in zip(rows, lengths, strict=True)]
