@@ -1,11 +1,21 @@
-"""`metrics.jsonl`: an object a line, each logged step once and in order."""
+"""`metrics.jsonl`: an object a line, each logged step once and in order. It may be too long to parse whole."""
 
+import contextlib
+import io
+import itertools
 import json
+import os
+import shutil
+from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import BinaryIO
 
-from stylegan.files import write_atomically
+from stylegan.files import PARTIAL
 
 Row = dict[str, float]
+
+SCORES = "fid/", "kid/", "precision/", "recall/"
+_BLOCK_BYTES = 1 << 18
 
 
 class History:
@@ -13,27 +23,112 @@ class History:
         self._path = path
 
     def continue_from(self, step: int) -> None:
-        """Drop the rows after `step`, which will be written again, and any line that a kill tore."""
-        if self._path.exists():
-            content = self._path.read_bytes()
-            kept = b"".join(line + b"\n" for line in content.splitlines() if _step_of(line) <= step)
-            if kept != content:
-                write_atomically(self._path, kept)
+        """Drop the rows after `step`, which will be written again, and a line that a kill tore."""
+        if not self._path.exists():
+            return
+        with self._path.open("r+b") as file:
+            end = next((end for _, end, row in _from_the_end(file) if row["step"] <= step), 0)
+            file.seek(end)
+            if (rest := file.read(2)) != (ending := b"\n" if end else b""):
+                file.seek(end)
+                if not rest.startswith(ending):
+                    file.write(ending)
+                file.truncate(end + len(ending))
 
     def append(self, row: Row) -> None:
-        line = json.dumps(row, allow_nan=False).encode() + b"\n"
-        with self._path.open("ab", buffering=0) as file:
-            end = file.tell()
+        append_line(self._path, json.dumps(row, allow_nan=False).encode())
+
+    def amend(self, step: int, scores: Row) -> None:
+        """Add to the last row if it is that of `step`, and otherwise begin that row."""
+        with self._reading() as file:
+            start, _, last = next(_from_the_end(file), (0, 0, {}))
+        if last.get("step") != step:
+            self.append({"step": step, **scores})
+        elif last | scores != last:
+            # On a copy, because a kill can cut even a single write short, and this row would not be written again.
+            partial = self._path.with_name(PARTIAL.replace("*", self._path.name))
             try:
-                while line:
-                    line = line[file.write(line) :]
-            except OSError:
+                shutil.copyfile(self._path, partial)
+                os.truncate(partial, start)
+                History(partial).append(last | scores)
+                with partial.open("ab") as file:
+                    os.fsync(file.fileno())
+                partial.replace(self._path)
+            finally:
+                partial.unlink(missing_ok=True)
+
+    def last(self, count: int) -> list[Row]:
+        with self._reading() as file:
+            return [row for *_, row in itertools.islice(_from_the_end(file), count)][::-1]
+
+    def sample(self, count: int) -> list[Row]:
+        """About `count` rows, evenly spread from the first to the last, or all where there are no more than that."""
+        with self._reading() as file:
+            lines = list(itertools.islice(file, count + 1))
+            if len(lines) > count:
+                size, lines = file.seek(0, os.SEEK_END), lines[:1]
+                for index in range(1, count):
+                    file.seek(size * index // count)
+                    file.readline()
+                    lines.append(file.readline())
+        return list({row["step"]: row for row in (*_rows(lines), *self.last(1))}.values())
+
+    def scored(self) -> list[Row]:
+        """The rows that hold evaluation scores."""
+        rows: list[Row] = []
+        marks = [score.encode() for score in SCORES]
+        with self._reading() as file:
+            while block := file.read(_BLOCK_BYTES) + file.readline():
+                starts = {block.rfind(b"\n", 0, place) + 1 for mark in marks for place in _places(mark, block)}
+                rows += _rows(block[start : block.find(b"\n", start) + 1 or None] for start in sorted(starts))
+        return rows
+
+    def _reading(self) -> BinaryIO:
+        try:
+            return self._path.open("rb")
+        except FileNotFoundError:
+            return io.BytesIO()
+
+
+def append_line(path: Path, line: bytes) -> None:
+    line += b"\n"
+    with path.open("ab", buffering=0) as file:
+        end = file.tell()
+        try:
+            while line:
+                line = line[file.write(line) :]
+        except OSError:
+            with contextlib.suppress(OSError):
                 file.truncate(end)  # Half a line on a full disk would spoil the next line too.
-                raise
+            raise
 
 
-def _step_of(line: bytes) -> float:
-    try:
-        return float(json.loads(line)["step"])
-    except (ValueError, KeyError, TypeError):
-        return float("inf")
+def _from_the_end(file: BinaryIO) -> Iterator[tuple[int, int, Row]]:
+    """Each whole row, last first, after the offsets at which its text starts and ends."""
+    position, head = file.seek(0, os.SEEK_END), b""
+    while position:
+        size = min(position, _BLOCK_BYTES)
+        position = file.seek(position - size)
+        block = file.read(size) + head
+        lines, end = block.split(b"\n"), position + len(block)
+        head = lines.pop(0) if position else b""
+        for line in reversed(lines):
+            for row in _rows([line]):
+                yield end - len(line), end, row
+            end -= len(line) + 1
+
+
+def _rows(lines: Iterable[bytes]) -> Iterator[Row]:
+    for line in lines:
+        try:
+            row = json.loads(line)
+        except ValueError:
+            continue
+        if isinstance(row, dict) and isinstance(row.get("step"), int | float):
+            yield row
+
+
+def _places(mark: bytes, block: bytes) -> Iterator[int]:
+    place = -1
+    while (place := block.find(mark, place + 1)) >= 0:
+        yield place

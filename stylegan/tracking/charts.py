@@ -1,0 +1,89 @@
+"""Line charts as inline SVG, each a few kilobytes however many points it is given."""
+
+import dataclasses
+import math
+from html import escape
+
+import numpy as np
+
+Points = list[tuple[float, float]]
+
+MOST_POINTS = 200
+_MOST_DOTS = 40
+_WIDTH, _HEIGHT = 340, 180
+_LEFT, _RIGHT, _TOP, _BOTTOM = 46, 324, 8, 160
+
+
+@dataclasses.dataclass(frozen=True)
+class _Axis:
+    low: float
+    high: float
+    start: float  # Where `low` and `high` are drawn.
+    end: float
+    is_log: bool = False
+
+    def place(self, values: np.ndarray) -> np.ndarray:
+        low, high, values = (np.log(each) if self.is_log else each for each in (self.low, self.high, values))
+        return self.start + (values - low) / (high - low) * (self.end - self.start)
+
+    def ticks(self) -> list[tuple[float, float]]:
+        """A handful of round values, each with its place."""
+        if self.is_log:
+            decades = np.arange(math.floor(math.log10(self.low)), math.ceil(math.log10(self.high)))
+            values = np.outer(10.0**decades, [1, 2, 5] if len(decades) <= 3 else [1]).ravel()
+        else:
+            least = (self.high - self.low) / 5
+            gap = next(gap for gap in 10.0 ** math.floor(math.log10(least)) * np.array([1, 2, 5, 10]) if gap >= least)
+            values = gap * np.arange(math.floor(self.low / gap), math.ceil(self.high / gap) + 1)
+        values = values[(self.low <= values) & (values <= self.high)]
+        return list(zip(values, self.place(values), strict=True))
+
+
+def chart(title: str, curves: dict[str, Points], restarts: list[int], last_step: int) -> str:
+    """A figure of (step, value) curves by name, with a dashed line at each restart. Empty if there are no points."""
+    lines = {name: _averaged(np.array(points, float)) for name, points in curves.items() if points}
+    if not lines:
+        return ""
+    x = _Axis(0, max(last_step, 5), _LEFT, _RIGHT)
+    y = _value_axis(np.concatenate([line[:, 1] for line in lines.values()]))
+    parts, legend = [], []
+    for value, place in y.ticks():
+        parts.append(f'<path class="grid" d="M{_LEFT} {place:.1f}H{_RIGHT}"/>')
+        parts.append(f'<text x="{_LEFT - 5}" y="{place + 3:.1f}" text-anchor="end">{_short(value)}</text>')
+    for value, place in x.ticks():
+        parts.append(f'<text x="{place:.1f}" y="{_HEIGHT - 5}" text-anchor="middle">{_short(value)}</text>')
+    if restarts:
+        strokes = "".join(f"M{place:.0f} {_TOP}V{_BOTTOM}" for place in np.unique(x.place(np.array(restarts)).round()))
+        parts.append(f'<path class="restart" d="{strokes}"/>')
+    for index, (name, line) in enumerate(lines.items()):
+        places = list(zip(x.place(line[:, 0]).tolist(), y.place(line[:, 1]).tolist(), strict=True))
+        points = " ".join(f"{across:.1f},{down:.1f}" for across, down in places)
+        dots = [f'<circle cx="{across:.1f}" cy="{down:.1f}" r="2"/>' for across, down in places[: _MOST_DOTS + 1]]
+        marks = "".join(dots) if len(dots) <= _MOST_DOTS else ""
+        parts.append(f'<g class="curve{index}"><polyline points="{points}"/>{marks}</g>')
+        legend.append(f'<span class="curve{index}">{escape(name)} {_short(curves[name][-1][1])}</span>')
+    return (
+        f"<figure><figcaption><b>{escape(title)}</b><br>{' '.join(legend)}</figcaption>"
+        f'<svg viewBox="0 0 {_WIDTH} {_HEIGHT}" role="img" aria-label="{escape(title)}">{"".join(parts)}</svg></figure>'
+    )
+
+
+def _averaged(points: np.ndarray) -> np.ndarray:
+    """[N, 2] as the means of at most MOST_POINTS stretches."""
+    edges = np.linspace(0, len(points), min(len(points), MOST_POINTS) + 1).round().astype(int)
+    return np.add.reduceat(points, edges[:-1]) / np.diff(edges)[:, None]
+
+
+def _value_axis(values: np.ndarray) -> _Axis:
+    low, high = float(values.min()), float(values.max())
+    if 0 < 20 * low < high:  # A FID that falls from 400 to 5 would hide its later course on a linear axis.
+        return _Axis(low / 1.1, high * 1.1, _BOTTOM, _TOP, is_log=True)
+    margin = max(0.05 * (high - low), 0.01 * abs(high)) or 1
+    return _Axis(low - margin, high + margin, _BOTTOM, _TOP)
+
+
+def _short(value: float) -> str:
+    for unit, suffix in ((1e6, "M"), (1e3, "k")):
+        if unit <= abs(value) < 1e9:
+            return f"{value / unit:.3g}{suffix}"
+    return f"{value:.3g}"

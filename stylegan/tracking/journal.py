@@ -1,0 +1,180 @@
+"""All that a run writes down about itself. Nothing here ends the run, or keeps it waiting for long."""
+
+import contextlib
+import logging
+import math
+import secrets
+import time
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from stylegan.checkpoint.download import is_web_url, without_query
+from stylegan.config import Config
+from stylegan.errors import InputError
+from stylegan.tracking.events import Events
+from stylegan.tracking.health import WINDOW_STEPS, Concern, Health, diversity
+from stylegan.tracking.history import History, Row
+from stylegan.tracking.relay import Relay
+from stylegan.tracking.report import Report, Standing
+from stylegan.tracking.tensorboard_tracker import TensorBoardTracker
+from stylegan.tracking.tracker import Start, Tracker
+from stylegan.tracking.upkeep import Upkeep
+from stylegan.tracking.wandb_tracker import WandbTracker, is_logged_in
+
+log = logging.getLogger(__name__)
+
+_CLOSING_SECONDS_WHEN_STOPPED = 2.0
+_CLOSING_SECONDS_WHEN_FINISHED = 20.0
+
+
+def check_trackers(config: Config) -> None:
+    """Raise InputError for a tracker that could not start. This writes nothing, asks nothing and stays offline."""
+    if config.log.wandb == "online" and not is_logged_in():
+        raise InputError(
+            "log.wandb is online, but nobody is logged in to wandb. Run `wandb login`, set WANDB_API_KEY, or set "
+            "log.wandb to offline."
+        )
+
+
+class Journal:
+    """One start of a run, as a context manager. The history must already end at `step`.
+
+    Args:
+        run_id: The one in the checkpoint, if there is one. Otherwise that of the folder's last start, or a new one.
+    """
+
+    def __init__(
+        self, config: Config, *, step: int, last_step: int, class_names: Sequence[str] | None, run_id: str | None
+    ) -> None:
+        self._config, self._folder = config, Path(config.run_dir).absolute()
+        self._step, self._last_step, self._is_open = step, last_step, True
+        self._history, self._events = History(self._folder / "metrics.jsonl"), Events(self._folder / "events.jsonl")
+        self._settings = _without_secrets(config.model_dump(mode="json"))
+        self._report = Report(self._folder, self._settings, list(class_names or ()))
+        self._upkeep = Upkeep(self._write_report)
+        self._health = Health(config, [], {})
+        self._scored: list[Row] = []
+        self._trackers: dict[str, Relay] = {}
+        self._failed: set[str] = set()
+        with self._sparing_the_run("read events.jsonl"):
+            self._events.load()
+        earlier_ids = [start.get("run_id") for start in self._events.of("start")]
+        self.run_id: str = run_id or next(filter(None, reversed(earlier_ids)), None) or secrets.token_hex(6)
+
+    def __enter__(self) -> Self:
+        with self._sparing_the_run("write events.jsonl"):
+            self._events.add("start", self._step, last_step=self._last_step, run_id=self.run_id)
+        with self._sparing_the_run("read metrics.jsonl"):
+            raised = {warning["topic"]: warning["step"] for warning in self._events.of("warning")}
+            self._health = Health(self._config, self._history.last(WINDOW_STEPS), raised)
+            self._scored = self._history.scored()
+        if self._config.log.wandb != "disabled":
+            self._start_tracker("wandb", WandbTracker)
+        if self._config.log.tensorboard:
+            self._start_tracker("TensorBoard", TensorBoardTracker)
+        with self._sparing_the_run("write report.html"):
+            self._upkeep.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._is_open = False
+        patience = _CLOSING_SECONDS_WHEN_FINISHED if self._step >= self._last_step else _CLOSING_SECONDS_WHEN_STOPPED
+        deadline = time.monotonic() + patience
+        self._tell_trackers(Relay.close)
+        self._upkeep.close(patience)
+        for name, relay in self._trackers.items():
+            with self._sparing_the_run(f"report to {name}"):
+                if not relay.wait(max(deadline - time.monotonic(), 0)):
+                    log.info("%s is finishing in the background.", name)
+
+    def log(self, row: Row) -> None:
+        step, values = int(row["step"]), _finite(row)
+        del values["step"]
+        with self._sparing_the_run("write metrics.jsonl"):
+            self._history.append({"step": step, **values})
+        self._tell_trackers(lambda tracker: tracker.scalars(step, values))
+        with self._sparing_the_run("check the run's health"):
+            self._warn(step, self._health.check_row({"step": step, **values}))
+        self._reach(step)
+
+    def amend(self, step: int, scores: Row) -> None:
+        """Add evaluation scores to the row of `step`, which is the last one. Doing so twice changes nothing."""
+        scores = _finite(scores)
+        with self._sparing_the_run("write metrics.jsonl"):
+            self._history.amend(step, scores)
+        self._tell_trackers(lambda tracker: tracker.scalars(step, scores))
+        known = next((row for row in self._scored[-1:] if row["step"] == step), {"step": step})
+        self._scored = [*(row for row in self._scored if row["step"] < step), known | scores]
+        with self._sparing_the_run("check the run's health"):
+            self._warn(step, self._health.check_scores(self._scored))
+        self._reach(step)
+
+    def preview(self, step: int, path: Path, fakes: np.ndarray, reals: np.ndarray) -> None:
+        """`path` is the grid of `fakes`, already written. They and `reals` are uint8 [N, H, W, C]."""
+        self._tell_trackers(lambda tracker: tracker.preview(step, str(path.absolute())))
+        with self._sparing_the_run("check the run's health"):
+            if (ratio := diversity(fakes, reals)) is not None:
+                with self._sparing_the_run("write events.jsonl"):
+                    self._events.add("diversity", step, ratio=round(ratio, 4))
+                ratios = {event["step"]: event["ratio"] for event in self._events.of("diversity")}
+                self._warn(step, self._health.check_diversity(ratios))
+        self._reach(step)
+
+    def saved(self) -> None:
+        """A checkpoint was saved."""
+        self._upkeep.request()
+
+    def _reach(self, step: int) -> None:
+        self._step = step
+        self._upkeep.request()
+
+    def _warn(self, step: int, concerns: list[Concern]) -> None:
+        for concern in concerns:
+            log.warning("%s", concern.message)
+            with self._sparing_the_run("write events.jsonl"):
+                self._events.add("warning", step, topic=concern.topic, message=concern.message)
+
+    def _write_report(self) -> None:
+        """This runs in the upkeep's thread, and changes nothing that the trainer's thread reads."""
+        with self._sparing_the_run("write report.html"):
+            standing = Standing(self._step, self._last_step, self._is_open)
+            self._report.write(standing, self._history, self._scored, self._events)
+
+    def _start_tracker(self, name: str, kind: type[Tracker]) -> None:
+        with self._sparing_the_run(f"report to {name}"):
+            self._trackers[name] = Relay(kind, Start(str(self._folder), self.run_id, self._step, self._settings))
+
+    def _tell_trackers(self, call: Callable[[Relay], None]) -> None:
+        """A tracker that fails is left out until the next start."""
+        for name, tracker in list(self._trackers.items()):
+            with self._sparing_the_run(f"report to {name}"):
+                call(tracker)
+            if f"report to {name}" in self._failed:
+                self._trackers.pop(name).close()
+
+    @contextlib.contextmanager
+    def _sparing_the_run(self, task: str) -> Iterator[None]:
+        """Warn the first time that `task` fails. Whether a full disk ends the run is for the checkpoints to decide."""
+        try:
+            yield
+        except Exception as error:
+            is_disk = isinstance(error, OSError) and error.strerror
+            cause = str(getattr(error, "strerror", None) or error).rstrip(".")
+            if task not in self._failed and not (is_disk and cause in self._failed):
+                log.warning("Could not %s for %s: %s. Training goes on.", task, self._config.run_dir, cause)
+            self._failed |= {task, cause} if is_disk else {task}
+
+
+def _finite(row: Row) -> Row:
+    """JSON has no NaN, and knows only Python's own numbers."""
+    return {name: value if type(value) is int else float(value) for name, value in row.items() if math.isfinite(value)}
+
+
+def _without_secrets(setting: Any) -> Any:
+    """The report and the trackers get shared, and the query of a signed URL is a password."""
+    if isinstance(setting, dict):
+        return {key: _without_secrets(value) for key, value in setting.items()}
+    return without_query(setting) if isinstance(setting, str) and is_web_url(setting) else setting

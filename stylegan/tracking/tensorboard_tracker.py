@@ -1,0 +1,55 @@
+"""TensorBoard's event files, one for each start. Only a relay's process imports tensorboardX."""
+
+import io
+import os
+import textwrap
+import time
+from pathlib import Path
+from typing import Any
+
+import yaml
+from PIL import Image
+
+from stylegan.tracking.history import Row
+from stylegan.tracking.tracker import Start
+
+_FLUSH_SECONDS = 5
+_MOST_PIXELS_A_SIDE = 1024
+
+
+class TensorBoardTracker:
+    def __init__(self, start: Start) -> None:
+        # `SummaryWriter` writes in a thread, where a full disk goes unreported and then blocks its caller for ever.
+        from tensorboardX.event_file_writer import EventsWriter
+        from tensorboardX.proto.event_pb2 import Event, SessionLog
+        from tensorboardX.summary import text
+
+        folder = Path(start.run_dir) / "tensorboard"
+        folder.mkdir(exist_ok=True)
+        self._event, self._flushed = Event, time.monotonic()
+        self._writer = EventsWriter(str(folder / "events"), f".{os.getpid()}")
+        # TensorBoard forgets what earlier files hold from this step on, so a replayed step shows once.
+        self._write(start.step + 1, session_log=SessionLog(status=SessionLog.START))
+        listing = textwrap.indent(yaml.safe_dump(start.config, sort_keys=False), "    ")  # Code, to Markdown.
+        self._write(start.step + 1, summary=text("config", listing))
+
+    def scalars(self, step: int, values: Row) -> None:
+        self._write(step, summary={"value": [{"tag": name, "simple_value": value} for name, value in values.items()]})
+
+    def preview(self, step: int, path: str) -> None:
+        png = io.BytesIO()
+        with Image.open(path) as picture:
+            picture.thumbnail((_MOST_PIXELS_A_SIDE, _MOST_PIXELS_A_SIDE))
+            picture.save(png, "PNG", compress_level=3)
+            shape = {"height": picture.height, "width": picture.width, "colorspace": len(picture.getbands())}
+        image = {**shape, "encoded_image_string": png.getvalue()}
+        self._write(step, summary={"value": [{"tag": "samples", "image": image}]})
+
+    def close(self) -> None:
+        self._writer.close()
+
+    def _write(self, step: int, **content: Any) -> None:
+        self._writer.write_event(self._event(wall_time=time.time(), step=step, **content))
+        if time.monotonic() - self._flushed >= _FLUSH_SECONDS:
+            self._writer.flush()
+            self._flushed = time.monotonic()
