@@ -28,6 +28,15 @@ PIECE_SIZE = 2**19
 _VERSION_AT_START = re.compile(rb"format_version\x94?K(.)", re.DOTALL)
 
 
+def is_checkpoint(file: io.BufferedIOBase) -> bool:
+    """Whether a file begins or ends as a checkpoint does, whatever damage lies between."""
+    file.seek(0)
+    if _VERSION_AT_START.search(file.read(64)):
+        return True
+    file.seek(max(file.seek(0, io.SEEK_END) - len(MAGIC), 0))
+    return file.read() == MAGIC
+
+
 class CheckpointFile:
     """An open checkpoint whose footer and index are sound."""
 

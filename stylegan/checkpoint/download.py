@@ -6,13 +6,16 @@ import urllib.error
 import urllib.request
 from collections.abc import Callable
 from pathlib import Path
+from typing import TypeVar
 
 import filelock
 
-from stylegan.checkpoint.errors import StorageError, cause_of
+from stylegan.checkpoint.errors import DamagedCheckpointError, StorageError, cause_of
 from stylegan.console import progress
 from stylegan.errors import InputError
 from stylegan.locations import cache_dir
+
+T = TypeVar("T")
 
 PIECE_SIZE = 2**20
 TIMEOUT_SECONDS = 60
@@ -53,6 +56,17 @@ def download(url: str, check: Callable[[Path], None]) -> Path:
         cause = getattr(error, "reason", None) or cause_of(error)
         raise StorageError(f"Cannot download {without_query(url)}: {cause}.") from error
     return cached
+
+
+def use_cached(url: str, use: Callable[[Path], T], check: Callable[[Path], None]) -> T:
+    """Apply `use` to the cached copy of a URL, and to a new copy if it finds that one damaged."""
+    cached = download(url, check)
+    try:
+        return use(cached)
+    except DamagedCheckpointError:
+        # It was good when it arrived, so the cache has spoilt it.
+        cached.unlink(missing_ok=True)
+        return use(download(url, check))
 
 
 def _fetch(url: str, destination: Path) -> None:

@@ -139,6 +139,18 @@ class Folder:
         others = f"It has steps {', '.join(map(str, steps))}." if steps else "It has none at all."
         raise InputError(f"{self.store.root} has no checkpoint of step {step}. {others}")
 
+    def named(self, name: str, read: Callable[[CheckpointFile], T]) -> T:
+        def list_and_read() -> T:
+            entries = self.entries()
+            for entry in entries:
+                if entry.name == name:
+                    with self.open(entry) as file:
+                        return read(file)
+            others = ", ".join(entry.name or str(entry.step) for entry in entries) or "none at all"
+            raise InputError(f"{self.store.root} has no checkpoint called {name}. It has {others}.")
+
+        return despite_rotation(list_and_read)
+
     def _search_once(self, read: Callable[[CheckpointFile], T], step: int | None) -> Search[T]:
         search: Search[T] = Search()
         # A checkpoint whose step cannot be read may have been the newest, so it must not pass unmentioned.

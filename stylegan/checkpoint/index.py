@@ -54,7 +54,7 @@ class Index:
             "pickle_size": self.pickle_size,
             "opcodes_xxh3": f"{self.opcodes_checksum:016x}",
             **({"permanent": True} if self.permanent else {}),
-            "tree": _to_json(self.tree),
+            "tree": to_json(self.tree),
         }
         text = json.dumps(document, separators=(",", ":"), allow_nan=False).encode()
         fields = FOOTER_FIELDS.pack(FORMAT_VERSION, len(text), checksum(text))
@@ -65,7 +65,7 @@ class Index:
         """Read an index that follows `pickle_size` bytes. Raises ValueError unless all that it claims is possible."""
         try:
             document = json.loads(text)
-            tree, opcodes_checksum = _from_json(document["tree"]), int(document["opcodes_xxh3"], 16)
+            tree, opcodes_checksum = from_json(document["tree"]), int(document["opcodes_xxh3"], 16)
             index = cls(tree, document["pickle_size"], opcodes_checksum, bool(document.get("permanent")))
             index._check(pickle_size)
         except (TypeError, KeyError, AttributeError, OverflowError, RecursionError) as error:
@@ -85,30 +85,31 @@ class Index:
             end = record.offset + record.nbytes
 
 
-def _to_json(value: Any) -> Any:
+def to_json(value: Any) -> Any:
+    """A plain tree, with records for arrays, in the types that JSON has."""
     match value:
         case ArrayRecord():
             fields = {"dtype": arrays.dtype_name(value.dtype), "shape": value.shape, "offset": value.offset}
             key_fields = {"prng_impl": value.prng_impl} if value.prng_impl else {}
             return {"array": {**fields, "xxh3": f"{value.checksum:016x}", **key_fields}}
         case dict():
-            return {"dict": [[_to_json(key), _to_json(child)] for key, child in value.items()]}
+            return {"dict": [[to_json(key), to_json(child)] for key, child in value.items()]}
         case list():
-            return [_to_json(child) for child in value]
+            return [to_json(child) for child in value]
         case tuple() | set() | frozenset():
-            return {type(value).__name__: [_to_json(child) for child in value]}
+            return {type(value).__name__: [to_json(child) for child in value]}
         case bytes():
             return {"bytes": base64.b64encode(value).decode()}
         case complex():
-            return {"complex": [_to_json(value.real), _to_json(value.imag)]}
+            return {"complex": [to_json(value.real), to_json(value.imag)]}
         case float() if not math.isfinite(value):
             return {"float": repr(value)}
     return value
 
 
-def _from_json(value: Any) -> Any:
+def from_json(value: Any) -> Any:
     if isinstance(value, list):
-        return [_from_json(child) for child in value]
+        return [from_json(child) for child in value]
     if not isinstance(value, dict):
         return value
     ((tag, content),) = value.items()
@@ -116,13 +117,13 @@ def _from_json(value: Any) -> Any:
         case "array":
             return _record_from_json(content)
         case "dict":
-            return {_from_json(key): _from_json(child) for key, child in content}
+            return {from_json(key): from_json(child) for key, child in content}
         case "tuple" | "set" | "frozenset":
-            return {"tuple": tuple, "set": set, "frozenset": frozenset}[tag](_from_json(content))
+            return {"tuple": tuple, "set": set, "frozenset": frozenset}[tag](from_json(content))
         case "bytes":
             return base64.b64decode(content)
         case "complex":
-            return complex(*_from_json(content))
+            return complex(*from_json(content))
         case "float":
             return float(content)
     raise ValueError(f"unknown tag {tag!r}")

@@ -44,6 +44,7 @@ class ObjectStore:
             with _as_os_errors():
                 paths = [path.rstrip("/") for path in self._fs.ls(self._path, detail=False)]
         except FileNotFoundError:
+            self._require_bucket()
             return []
         return [path.rpartition("/")[2] for path in paths if path != self._path]
 
@@ -80,12 +81,27 @@ class ObjectStore:
     @contextlib.contextmanager
     def claim(self, prefix: str) -> Iterator[None]:
         """There is no lock here that dies with its holder, so one writer is the user's rule to keep."""
-        # A misspelt bucket lists as an empty folder. Better to find that now than at the first save.
+        self._require_bucket()
+        # Better to find that the keys cannot write now than at the first save.
         self.write(f".{prefix}.probe", [b"probe"])
         self.delete(f".{prefix}.probe")
         if self._scheme == "s3":
             self._abort_unfinished_uploads(prefix)
         yield
+
+    def _require_bucket(self) -> None:
+        """The clients report a missing bucket as they do a folder that has not been made yet."""
+        bucket = self._path.partition("/")[0]
+        try:
+            with _as_os_errors():
+                if self._scheme == "s3":
+                    self._fs.call_s3("list_objects_v2", Bucket=bucket, MaxKeys=1)
+                else:
+                    self._fs.call("GET", "b/{}/o", bucket, maxResults=1)
+        except FileNotFoundError as error:
+            raise InputError(f"There is no bucket {self._scheme}://{bucket}. Check its name, or create it.") from error
+        except OSError:
+            pass  # Keys may be good for one folder only. Any other failure will show in the request that matters.
 
     def _abort_unfinished_uploads(self, prefix: str) -> None:
         """S3 keeps, and bills for, the parts of an upload whose writer was killed."""

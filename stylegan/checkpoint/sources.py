@@ -1,6 +1,7 @@
 """Finding and reading a checkpoint wherever a user points: a run, a folder, a file or a URL. No lock is taken."""
 
 import os
+import re
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
@@ -9,15 +10,16 @@ import yaml
 
 from stylegan.checkpoint import placement, stores, templates
 from stylegan.checkpoint.decoding import CheckpointFile
-from stylegan.checkpoint.download import download, is_web_url, without_query
-from stylegan.checkpoint.errors import DamagedCheckpointError
-from stylegan.checkpoint.folder import DEFAULT_PREFIX, FILE_NAME, Folder, explaining_read_errors, open_checkpoint
+from stylegan.checkpoint.download import is_web_url, use_cached, without_query
+from stylegan.checkpoint.folder import DEFAULT_PREFIX, FILE_NAME, NAME, Folder, explaining_read_errors, open_checkpoint
 from stylegan.checkpoint.stores import Location, Store
 from stylegan.checkpoint.trees import Selection
 from stylegan.errors import InputError
 from stylegan.locations import expand_home
 
 T = TypeVar("T")
+
+_PINNED = re.compile(rf"(?P<run>.+):(?:(?P<step>[0-9]{{1,18}})|(?P<name>{NAME.pattern}))")
 
 
 def read_checkpoint(
@@ -31,7 +33,7 @@ def read_checkpoint(
 
     Args:
         source: A file, a folder of checkpoints or a run folder, on a disk or in an object store; or an http(s) URL.
-            A folder gives its newest good checkpoint.
+            A folder gives its newest good checkpoint, and `FOLDER:1500` or `FOLDER:best` gives that one.
         only: The entries or paths to read, such as `["params_ema_G", "state_D/params"]`. No other array is touched.
         ignore: Entries or paths to leave out.
         template: Objects by entry name, to check those entries against and rebuild them as.
@@ -52,6 +54,9 @@ def read_from(source: Location, read: Callable[[CheckpointFile], T]) -> T:
     if is_web_url(source):
         return _read_url(os.fspath(source), read)
     with explaining_read_errors(os.fspath(source)):
+        if pin := pinned(source):
+            run, which = pin
+            return run.at_step(which, read) if isinstance(which, int) else run.named(which, read)
         folder = folder_at(source)
         if folder is None:
             with open_checkpoint(*stores.split(source)) as file:
@@ -61,6 +66,15 @@ def read_from(source: Location, read: Callable[[CheckpointFile], T]) -> T:
         raise InputError(f"There is no checkpoint in {folder.store.root}.")
     search.warn_of_damage()
     return search.found[1]
+
+
+def pinned(source: Location) -> tuple[Folder, int | str] | None:
+    """The folder and the step or name in `RUN:1500` or `RUN:best`. None if a file or folder is itself so called."""
+    match = _PINNED.fullmatch(os.fspath(source))
+    if not match or not (folder := folder_at(match["run"])):
+        return None
+    parent, name = stores.split(source)
+    return None if name in parent.names() else (folder, match["name"] or int(match["step"]))
 
 
 def folder_at(source: Location) -> Folder | None:
@@ -103,10 +117,4 @@ def _read_url(url: str, read: Callable[[CheckpointFile], T]) -> T:
         with explaining_read_errors(str(path)), path.open("rb") as file:
             return reader(CheckpointFile(file, without_query(url)))
 
-    cached = download(url, check=lambda path: read_copy(path, CheckpointFile.verify))
-    try:
-        return read_copy(cached, read)
-    except DamagedCheckpointError:
-        # It was good when it arrived, so the cache has spoilt it.
-        cached.unlink(missing_ok=True)
-        return read_copy(download(url, check=lambda path: read_copy(path, CheckpointFile.verify)), read)
+    return use_cached(url, lambda path: read_copy(path, read), lambda path: read_copy(path, CheckpointFile.verify))

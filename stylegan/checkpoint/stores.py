@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Protocol
 
+from stylegan.errors import InputError
 from stylegan.files import sole_writer
 from stylegan.locations import expand_home
 
@@ -44,7 +45,13 @@ class Store(Protocol):
 
 
 def is_remote(location: Location) -> bool:
-    return re.match(r"[a-z][a-z0-9+]+://", os.fspath(location)) is not None
+    """Whether this is a URL. One that has lost a slash is refused, or it would become a folder called `s3:`."""
+    if re.match(r"[a-z][a-z0-9+]+://", os.fspath(location)):
+        return True
+    # It may have been joined to another path by now.
+    if typo := re.search(r"(?:^|/)((s3|gs):/+(.*))", os.fspath(location), re.IGNORECASE):
+        raise InputError(f"{typo[1]} is neither a bucket nor a likely folder. Write {typo[2].lower()}://{typo[3]}.")
+    return False
 
 
 def store_at(location: Location) -> Store:

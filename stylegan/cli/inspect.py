@@ -1,4 +1,4 @@
-"""`stylegan inspect`: list a run's checkpoints, or show one."""
+"""`stylegan inspect`: list a run's checkpoints, or show one network."""
 
 import math
 from json import dumps
@@ -10,14 +10,14 @@ from stylegan.errors import StyleGANError
 
 
 def inspect(network: tyro.conf.Positional[str], verify: bool = False, json: bool = False) -> None:
-    """List a run's checkpoints, or show one checkpoint's step, config and sizes.
+    """List a run's checkpoints, or show one network's architecture, config and sizes.
 
     Args:
-        network: A run folder, a folder of checkpoints, a checkpoint or a URL.
-        verify: Check every byte, and fail if any checkpoint is damaged.
+        network: A run folder, RUN:best, a checkpoint, an export, an NVIDIA .pkl, a URL or demo.
+        verify: Check every byte, and fail if anything is damaged.
         json: Print JSON in place of text.
     """
-    from stylegan.checkpoint.summary import summarize
+    from stylegan.interop.summary import summarize
 
     summary = _printable(summarize(network, verify=verify))
     if json:
@@ -25,7 +25,7 @@ def inspect(network: tyro.conf.Positional[str], verify: bool = False, json: bool
     elif "checkpoints" in summary:
         _print_folder(summary)
     else:
-        _print_file(summary)
+        _print_network(summary)
 
     failed = [row["file"] for row in summary.get("checkpoints", []) if row["problem"]]
     if verify and failed:
@@ -44,14 +44,16 @@ def _print_folder(summary: dict[str, Any]) -> None:
             print(row["problem"])
 
 
-def _print_file(summary: dict[str, Any]) -> None:
+def _print_network(summary: dict[str, Any]) -> None:
     import yaml
 
     print(summary["path"])
-    print(f"step {summary['step']}, format {summary['format_version']}, {_size(summary['bytes'])}, {summary['status']}")
+    numbers = {"step": summary["step"], "format": summary["format_version"]}
+    known = [f"{name} {number}" for name, number in numbers.items() if number is not None]
+    print(", ".join([summary["kind"], *known, _size(summary["bytes"]), summary["status"]]))
     rows = [(name, str(entry["arrays"]), _size(entry["bytes"])) for name, entry in summary["entries"].items()]
     _print_table([("entry", "arrays", "size"), *rows])
-    for name in ("config", "meta"):
+    for name in ("architecture", "dataset", "config", "meta"):
         if summary.get(name):
             print(yaml.safe_dump({name: summary[name]}, sort_keys=False, allow_unicode=True), end="")
 

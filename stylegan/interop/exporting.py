@@ -1,0 +1,87 @@
+"""Writing an export so that it appears whole or not at all, and replaces nothing but an earlier export."""
+
+import os
+import shutil
+import tempfile
+from pathlib import Path
+from typing import Any, Literal
+
+from stylegan.checkpoint import stores
+from stylegan.checkpoint.errors import cause_of
+from stylegan.checkpoint.stores import Location
+from stylegan.checkpoint.trees import Selection
+from stylegan.errors import InputError
+from stylegan.interop import orbax_export, safetensors_export
+from stylegan.interop.sources import read_network
+from stylegan.locations import expand_home
+
+
+def export_network(source: Location, format: Literal["safetensors", "orbax"], output: Location) -> Path:
+    """Write a network's averaged generator as a safetensors file, or all of it as an Orbax folder."""
+    if format not in ("safetensors", "orbax"):
+        raise InputError(f"{format!r} is not a format. Use safetensors or orbax.")
+    if stores.is_remote(output):
+        raise InputError(f"Cannot export to {output}. Export to a disk, and upload the result.")
+    path = Path(os.path.realpath(expand_home(output)))
+    try:
+        if format == "safetensors":
+            _check_file_is_free(path)
+            content = safetensors_export.encode(read_network(source, only=safetensors_export.PUBLISHED))
+            stores.DiskStore(path.parent).write(path.name, [content])
+        else:
+            _check_folder_is_free(path)
+            _write_folder(read_network(source), path)
+    except OSError as error:
+        raise InputError(f"Cannot write {path}: {cause_of(error)}.") from error
+    return path
+
+
+def _check_file_is_free(path: Path) -> None:
+    if path.is_dir():
+        raise InputError(f"{path} is a folder. Name a file, such as {path / 'generator.safetensors'}.")
+    if path.exists() and not (path.is_file() and _is_safetensors_export(path)):
+        raise InputError(f"{path} exists, and is not a safetensors export. Remove it, or choose another name.")
+
+
+def _is_safetensors_export(path: Path) -> bool:
+    with path.open("rb") as file:
+        try:
+            return safetensors_export.begins_safetensors(file.read(16)) and bool(
+                safetensors_export.SafetensorsExport(file, str(path))
+            )
+        except InputError:
+            return False
+
+
+def _check_folder_is_free(path: Path) -> None:
+    if not path.exists():
+        return
+    if not path.is_dir():
+        raise InputError(f"{path} is a file, and an Orbax export is a folder. Choose another name.")
+    names = {child.name for child in path.iterdir()}
+    if names and not (orbax_export.MANIFEST_FILE in names and names <= orbax_export.FILE_NAMES):
+        raise InputError(f"{path} holds something other than an Orbax export. Choose a new or an empty folder.")
+
+
+def _write_folder(entries: dict[str, Any], path: Path) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    staging = Path(tempfile.mkdtemp(prefix=f".{path.name}.", suffix=".partial", dir=path.parent))
+    new, old = staging / "new", staging / "old"
+    try:
+        try:
+            orbax_export.write(entries, new)
+        except ValueError as error:  # which is how TensorStore reports a full disk
+            raise OSError(str(error).partition(" [")[0]) from error
+        orbax_export.OrbaxExport(new).read(Selection())
+        for written in orbax_export.files_in(new):
+            with written.open("r+b") as file:
+                os.fsync(file.fileno())
+        _check_folder_is_free(path)
+        # A folder cannot be renamed over another that has anything in it.
+        if path.exists():
+            path.rename(old)
+        new.rename(path)
+    finally:
+        if old.exists() and not path.exists():
+            old.rename(path)
+        shutil.rmtree(staging, ignore_errors=True)

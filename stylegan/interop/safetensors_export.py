@@ -1,0 +1,72 @@
+"""The averaged generator in one safetensors file, fit to publish."""
+
+import functools
+import io
+import json
+from typing import Any
+
+import numpy as np
+import safetensors.numpy
+
+from stylegan.checkpoint import DamagedCheckpointError, trees
+from stylegan.checkpoint.trees import Selection
+from stylegan.errors import InputError
+from stylegan.interop import manifest
+from stylegan.interop.network import EMA_ENTRIES
+
+# The config's keys are listed, so that one that holds a path or an account's name is never published by default.
+PUBLISHED = (
+    *("step", "architecture", "dataset", *EMA_ENTRIES),
+    *(f"config/{key}" for key in ("seed", "model", "train", "augment", "adapt")),
+    *(f"config/data/{key}" for key in ("resolution", "channels", "labels", "mirror", "fit")),
+)
+_LENGTH_BYTES = 8
+
+
+def begins_safetensors(start: bytes) -> bool:
+    """The file starts with the length of a JSON header, which is far below 2³²."""
+    return start[4:9] == b"\0\0\0\0{"
+
+
+def encode(entries: dict[str, Any]) -> bytes:
+    leaves = trees.leaves(entries)
+    tensors = {path: np.asarray(leaf, order="C") for path, leaf in leaves if isinstance(leaf, np.ndarray)}
+    return safetensors.numpy.save(tensors, metadata={manifest.NAME: manifest.describe(entries)})
+
+
+class SafetensorsExport:
+    kind = "safetensors export"
+
+    def __init__(self, file: io.BufferedIOBase, location: str) -> None:
+        self._file, self.location, self.size = file, location, file.seek(0, io.SEEK_END)
+        file.seek(0)
+        header_size = int.from_bytes(file.read(_LENGTH_BYTES), "little")
+        try:
+            text = json.loads(file.read(min(header_size, self.size))).get("__metadata__", {}).get(manifest.NAME)
+        except (ValueError, AttributeError) as error:
+            raise DamagedCheckpointError(f"{location} is damaged: its header cannot be read.") from error
+        if text is None:
+            raise InputError(f"{location} is a safetensors file, but not one that `stylegan export` wrote.")
+        self._manifest = manifest.Manifest(text, location)
+        self.tree, self.version = self._manifest.tree, self._manifest.version
+
+    def read(self, selection: Selection) -> dict[str, Any]:
+        return self._manifest.read(selection, self._fetch)
+
+    def verify(self) -> bool:
+        self.read(Selection())
+        return True
+
+    def _fetch(self, stored: manifest.Stored) -> np.ndarray:
+        name = "/".join(map(str, stored.keys))
+        if name not in self._tensors:
+            raise self._manifest.damaged(f"{name} is missing")
+        return self._tensors[name]
+
+    @functools.cached_property
+    def _tensors(self) -> dict[str, np.ndarray]:
+        self._file.seek(0)
+        try:
+            return safetensors.numpy.load(self._file.read())
+        except (safetensors.SafetensorError, KeyError) as error:
+            raise self._manifest.damaged("it is cut short, or its header is altered") from error
