@@ -10,6 +10,8 @@ Points = list[tuple[float, float]]
 
 MOST_POINTS = 200
 _MOST_DOTS = 40
+# A FID that falls from 400 to 5 would hide its later course on a linear axis.
+_MAY_BE_LOGARITHMIC = "fid/", "kid/", "loss/r1"
 _WIDTH, _HEIGHT = 340, 180
 _LEFT, _RIGHT, _TOP, _BOTTOM = 46, 324, 8, 160
 
@@ -23,8 +25,9 @@ class _Axis:
     is_log: bool = False
 
     def place(self, values: np.ndarray) -> np.ndarray:
-        low, high, values = (np.log(each) if self.is_log else each for each in (self.low, self.high, values))
-        return self.start + (values - low) / (high - low) * (self.end - self.start)
+        scale = np.log if self.is_log else np.positive
+        share = (scale(values) - scale(self.low)) / (scale(self.high) - scale(self.low))
+        return self.start + share * (self.end - self.start)
 
     def ticks(self) -> list[tuple[float, float]]:
         """A handful of round values, each with its place."""
@@ -45,7 +48,8 @@ def chart(title: str, curves: dict[str, Points], restarts: list[int], last_step:
     if not lines:
         return ""
     x = _Axis(0, max(last_step, 5), _LEFT, _RIGHT)
-    y = _value_axis(np.concatenate([line[:, 1] for line in lines.values()]))
+    may_be_log = all(name.startswith(_MAY_BE_LOGARITHMIC) for name in lines)
+    y = _value_axis(np.concatenate([line[:, 1] for line in lines.values()]), may_be_log)
     parts, legend = [], []
     for value, place in y.ticks():
         parts.append(f'<path class="grid" d="M{_LEFT} {place:.1f}H{_RIGHT}"/>')
@@ -74,9 +78,9 @@ def _averaged(points: np.ndarray) -> np.ndarray:
     return np.add.reduceat(points, edges[:-1]) / np.diff(edges)[:, None]
 
 
-def _value_axis(values: np.ndarray) -> _Axis:
+def _value_axis(values: np.ndarray, may_be_log: bool) -> _Axis:
     low, high = float(values.min()), float(values.max())
-    if 0 < 20 * low < high:  # A FID that falls from 400 to 5 would hide its later course on a linear axis.
+    if may_be_log and 0 < 20 * low < high:
         return _Axis(low / 1.1, high * 1.1, _BOTTOM, _TOP, is_log=True)
     margin = max(0.05 * (high - low), 0.01 * abs(high)) or 1
     return _Axis(low - margin, high + margin, _BOTTOM, _TOP)

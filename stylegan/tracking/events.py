@@ -19,7 +19,7 @@ class Events:
         self._events: list[Event] = []
 
     def load(self) -> None:
-        content = self._path.read_bytes() if self._path.exists() else b""
+        content = self._path.read_bytes() if self._path.is_file() else b""
         self._is_torn = content[-1:] not in (b"", b"\n")
         for line in content.splitlines():
             try:

@@ -24,16 +24,15 @@ class History:
 
     def continue_from(self, step: int) -> None:
         """Drop the rows after `step`, which will be written again, and a line that a kill tore."""
-        if not self._path.exists():
+        if not self._path.is_file():
             return
         with self._path.open("r+b") as file:
             end = next((end for _, end, row in _from_the_end(file) if row["step"] <= step), 0)
-            file.seek(end)
-            if (rest := file.read(2)) != (ending := b"\n" if end else b""):
-                file.seek(end)
-                if not rest.startswith(ending):
-                    file.write(ending)
-                file.truncate(end + len(ending))
+            size, kept = file.seek(0, os.SEEK_END), end + 1 if end else 0
+            if size > kept:
+                file.truncate(kept)
+            elif size < kept:
+                file.write(b"\n")  # The kill came between a row and its line's end.
 
     def append(self, row: Row) -> None:
         append_line(self._path, json.dumps(row, allow_nan=False).encode())
@@ -84,10 +83,7 @@ class History:
         return rows
 
     def _reading(self) -> BinaryIO:
-        try:
-            return self._path.open("rb")
-        except FileNotFoundError:
-            return io.BytesIO()
+        return self._path.open("rb") if self._path.is_file() else io.BytesIO()
 
 
 def append_line(path: Path, line: bytes) -> None:

@@ -27,7 +27,7 @@ from stylegan.tracking.wandb_tracker import WandbTracker, is_logged_in
 log = logging.getLogger(__name__)
 
 _CLOSING_SECONDS_WHEN_STOPPED = 2.0
-_CLOSING_SECONDS_WHEN_FINISHED = 20.0
+_CLOSING_SECONDS_WHEN_FINISHED = 10.0
 
 
 def check_trackers(config: Config) -> None:
@@ -58,7 +58,7 @@ class Journal:
         self._health = Health(config, [], {})
         self._scored: list[Row] = []
         self._trackers: dict[str, Relay] = {}
-        self._failed: set[str] = set()
+        self._failures: dict[str, str] = {}  # The cause, by task.
         with self._sparing_the_run("read events.jsonl"):
             self._events.load()
         earlier_ids = [start.get("run_id") for start in self._events.of("start")]
@@ -138,7 +138,7 @@ class Journal:
                 self._events.add("warning", step, topic=concern.topic, message=concern.message)
 
     def _write_report(self) -> None:
-        """This runs in the upkeep's thread, and changes nothing that the trainer's thread reads."""
+        """This runs in the upkeep's thread."""
         with self._sparing_the_run("write report.html"):
             standing = Standing(self._step, self._last_step, self._is_open)
             self._report.write(standing, self._history, self._scored, self._events)
@@ -152,20 +152,20 @@ class Journal:
         for name, tracker in list(self._trackers.items()):
             with self._sparing_the_run(f"report to {name}"):
                 call(tracker)
-            if f"report to {name}" in self._failed:
+            if f"report to {name}" in self._failures:
                 self._trackers.pop(name).close()
 
     @contextlib.contextmanager
     def _sparing_the_run(self, task: str) -> Iterator[None]:
-        """Warn the first time that `task` fails. Whether a full disk ends the run is for the checkpoints to decide."""
+        """Warn once for a task, and once for a cause. Whether a full disk ends the run is up to the checkpoints."""
         try:
             yield
         except Exception as error:
-            is_disk = isinstance(error, OSError) and error.strerror
             cause = str(getattr(error, "strerror", None) or error).rstrip(".")
-            if task not in self._failed and not (is_disk and cause in self._failed):
+            is_news = task not in self._failures and cause not in self._failures.values()
+            self._failures[task] = cause
+            if is_news:
                 log.warning("Could not %s for %s: %s. Training goes on.", task, self._config.run_dir, cause)
-            self._failed |= {task, cause} if is_disk else {task}
 
 
 def _finite(row: Row) -> Row:

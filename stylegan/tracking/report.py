@@ -48,7 +48,7 @@ class Standing:
 class Report:
     def __init__(self, folder: Path, config: dict[str, Any], class_names: list[str]) -> None:
         self._folder, self._class_names, self._gallery = folder, class_names, Gallery(folder / "samples")
-        self._config = yaml.safe_dump(config, sort_keys=False, allow_unicode=True)
+        self._sections = [yaml.safe_dump(dict([each]), sort_keys=False, allow_unicode=True) for each in config.items()]
         self._checkpoint_dir = config["checkpoint"]["dir"] or folder / "checkpoints"
 
     def write(self, standing: Standing, history: History, scored: Sequence[Row], events: Events) -> None:
@@ -64,7 +64,7 @@ class Report:
             scores=_scores(scored),
             checkpoints=self._checkpoints(),
             starts=_table(["Date", "From step"], [(start.get("date"), f"{start['step']:,}") for start in starts]),
-            config=escape(self._config),
+            config="".join(f"<pre>{escape(section)}</pre>" for section in self._sections),
         )
         write_atomically(self._folder / "report.html", page.encode(errors="replace"))
 

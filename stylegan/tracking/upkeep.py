@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 
 _LEAST_PAUSE_SECONDS = 20
+_MOST_PAUSE_SECONDS = 300  # The first time may be far slower than the rest, with nothing cached.
 _SHARE_OF_TIME = 0.003
 
 
@@ -34,5 +35,6 @@ class Upkeep:
             self._outdated.clear()
             is_last, began = self._closing.is_set(), time.thread_time()
             self._job()
-            if self._closing.wait(max(_LEAST_PAUSE_SECONDS, (time.thread_time() - began) / _SHARE_OF_TIME)):
+            pause = (time.thread_time() - began) / _SHARE_OF_TIME
+            if self._closing.wait(min(max(pause, _LEAST_PAUSE_SECONDS), _MOST_PAUSE_SECONDS)):
                 self._outdated.set()

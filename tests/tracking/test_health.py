@@ -1,0 +1,99 @@
+import json
+
+import numpy as np
+import pytest
+
+from stylegan.locations import bundled
+from stylegan.tracking.health import diversity
+from tests.tracking.runs import FID, pictures, row
+
+WON, HIGH_P = {"loss/D": 0.01}, {"augment/p": 0.99}
+ALIKE = pictures(1, 4).repeat(4, axis=0)  # One picture a class.
+
+
+def warned_at(run):
+    events = map(json.loads, (run.path / "events.jsonl").read_text().splitlines())
+    return [event["step"] for event in events if event["kind"] == "warning"]
+
+
+def log(journal, first, last, changes=None):
+    for step in range(first, last + 1, 50):
+        journal.log(row(step, changes))
+
+
+@pytest.mark.parametrize(("trouble", "words"), [(WON, "discriminator has won"), (HIGH_P, "p has stayed near 1")])
+def test_lasting_trouble_is_named_once_in_a_while_and_shown_in_the_report(run, caplog, trouble, words):
+    with run.start() as journal:
+        log(journal, 50, 7000, trouble)
+    assert warned_at(run) == [1000, 6000] and caplog.text.count(words) == 2 and "train.r1_gamma" in caplog.text
+    assert run.page().text.count(words) == 1
+
+
+def test_the_first_steps_a_bad_moment_and_a_fixed_p_are_no_cause_for_alarm(run, caplog):
+    with run.start() as journal:
+        for step in range(10, 500, 10):
+            journal.log(row(step, WON | HIGH_P))
+            journal.amend(step, {FID: float(step)})
+            run.preview(journal, step, ALIKE)
+        log(journal, 500, 2000, {"augment/p": 0.5})
+        log(journal, 2050, 2150, WON | HIGH_P)
+    with run.start(2150, augment={"mode": "fixed", "p": 1}) as journal:
+        log(journal, 2200, 4000, {"augment/p": 1.0})
+    assert not caplog.records
+
+
+def test_restarts_neither_hide_trouble_nor_repeat_the_warning(run):
+    for step in range(1000, 2000, 100):
+        with run.start(step) as journal:
+            log(journal, step + 50, step + 100, WON)
+    assert warned_at(run) == [1500]
+
+
+def test_going_back_withdraws_the_later_warnings(run):
+    with run.start() as journal:
+        log(journal, 50, 1000, WON)
+    assert "has won" in run.page().text
+    with run.start(100):
+        pass
+    assert "has won" not in run.page().text
+
+
+@pytest.mark.parametrize(
+    ("name", "values", "is_worsening"),
+    [
+        (FID, [50, 20, 22, 25, 30], True),
+        (FID, [50, 40, 30, 25, 20], False),
+        (FID, [50, 20, 20.1, 20.2, 20.3], False),
+        (FID, [50, 20, 26, 22, 30], False),
+        ("kid/inception/2000", [0.1, -0.0002, 0, 0.0001, 0.0003], False),
+        ("recall/inception/2000", [0.1, 0.5, 0.4, 0.3, 0.2], True),
+        ("recall/inception/2000", [0.1, 0.2, 0.3, 0.4, 0.5], False),
+        ("precision/inception/2000", [0.9, 0.8, 0.7, 0.6, 0.5], False),
+    ],
+)
+def test_a_score_that_keeps_worsening_is_noticed_across_restarts(run, caplog, name, values, is_worsening):
+    for index, value in enumerate(values):
+        with run.start(1000 * index) as journal:
+            if index:
+                journal.amend(1000 * index, {name: values[index - 1]})
+            journal.amend(1000 * (index + 1), {name: value})
+    assert warned_at(run) == ([5000] if is_worsening else [])
+    assert (f"Its best was {values[1]}, at step 2000" in caplog.text) == is_worsening
+
+
+@pytest.mark.parametrize(("before", "step"), [(pictures(2), 3000), (ALIKE, 5000)], ids=["collapsed", "never varied"])
+def test_samples_that_look_alike_are_noticed_across_restarts(run, caplog, before, step):
+    for index, fakes in enumerate([before, *[ALIKE] * 4]):
+        with run.start(1000 * index) as journal:
+            run.preview(journal, 1000 * (index + 1), fakes)
+    assert warned_at(run) == [step] and "look alike" in caplog.text
+
+
+def test_diversity_is_near_1_for_real_images_and_sees_through_noise_and_repeats():
+    with np.load(bundled("data") / "fashion-mnist-2k.npz") as data:
+        reals, others = data["images"][:200].reshape(2, 100, 28, 28, 1)
+    noise = np.random.default_rng(0).normal(0, 8, others.shape)
+    assert 0.8 < diversity(others, reals) < 1.25
+    assert diversity((others[:10].repeat(10, axis=0) + noise).clip(0, 255).astype(np.uint8), reals) < 0.15
+    assert diversity(others, reals[:10].repeat(10, axis=0)) == diversity(others, reals[:10])
+    assert diversity(others, reals[:1].repeat(100, axis=0)) is None

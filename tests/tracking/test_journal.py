@@ -1,0 +1,68 @@
+import io
+import math
+import resource
+import sys
+
+import pytest
+from rich.console import Console
+
+from stylegan.tracking.display import Display
+from tests.tracking.runs import FID, pictures, row
+
+
+def test_a_run_keeps_its_id_even_without_a_checkpoint(run):
+    with run.start() as first:
+        pass
+    with (run.path / "events.jsonl").open("a") as events:
+        events.write('{"kind": "sta')
+    with run.start() as second:
+        pass
+    with run.start(10, run_id="saved") as third:
+        assert (second.run_id, third.run_id) == (first.run_id, "saved")
+    assert run.page().text.count("UTC") == 1 + 3
+    (run.path / "events.jsonl").unlink()
+    assert run.start().run_id not in (first.run_id, "saved")
+
+
+def test_a_full_disk_costs_one_warning_and_only_the_rows_of_that_time(run, caplog):
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    with run.start() as journal:
+        run.preview(journal, 10, pictures(1))
+        journal.log(row(10))
+        resource.setrlimit(resource.RLIMIT_FSIZE, (run.metrics.stat().st_size + 5, limits[1]))
+        try:
+            journal.amend(10, {FID: 1.0})
+            journal.log(row(20))
+            journal.preview(20, run.samples / "missing.png", pictures(1), pictures(0))
+            journal.saved()
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+        journal.log(row(30))
+    assert len(caplog.records) == 1 and "Training goes on" in caplog.text
+    assert run.rows() == [row(10), row(30)] and "step 30 of" in run.page().text
+
+
+def test_a_figure_that_is_not_finite_is_left_out_of_its_row(run):
+    with run.start() as journal:
+        journal.log(row(10, {"loss/pl": math.nan}))
+        journal.amend(10, {FID: math.inf})
+    assert run.rows() == [row(10)]
+
+
+def test_trackers_are_off_by_default_and_never_imported_by_the_trainer(run):
+    before = set(sys.modules)
+    with run.start() as journal:
+        journal.log(row(10))
+    assert {path.name for path in run.path.iterdir()} == {"events.jsonl", "metrics.jsonl", "report.html", "samples"}
+    assert not {"wandb", "tensorboardX"} & (set(sys.modules) - before)
+
+
+@pytest.mark.parametrize("augmenting", [False, True])
+def test_the_bar_and_all_figures_fit_in_80_columns(augmenting):
+    display, screen = Display(0, 781_250), Console(file=io.StringIO(), width=80, force_terminal=True)
+    display.show(row(781_000, {"augment/p": 0.25} if augmenting else None), seconds_left=200_000)
+    screen.print(display)
+    shown = screen.file.getvalue()
+    assert shown.count("━") >= 30 and shown.count("\n") == 2
+    assert all(part in shown for part in ("781000/781250", "7810.0 kimg", "D 1.25", "2 days, 7:33:20 left"))
+    assert ("p 0.250" in shown) == augmenting
