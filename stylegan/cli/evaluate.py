@@ -1,0 +1,102 @@
+"""`stylegan evaluate`"""
+
+from json import dumps
+from typing import Any, Literal, TypeVar
+
+import pydantic
+
+from stylegan.config.data import DataConfig, Fit
+from stylegan.config.schema import Precision
+from stylegan.config.section import Section
+from stylegan.config.watching import EvalConfig, Features
+from stylegan.errors import InputError
+from stylegan.locations import expand_home
+
+S = TypeVar("S", bound=Section)
+
+
+def evaluate(
+    data: str,
+    network: str | None = None,
+    images: str | None = None,
+    metrics: str = "fid",
+    features: Features = "inception",
+    weights: str | None = None,
+    samples: int | None = None,
+    json: bool = False,
+    precision: Precision | None = None,
+    resolution: str | None = None,
+    channels: Literal[1, 3, 4] | None = None,
+    fit: Fit | None = None,
+    background: str | None = None,
+    tfds_split: str | None = None,
+    tfds_dir: str | None = None,
+    tfds_image_key: str | None = None,
+    tfds_label_key: str | None = None,
+) -> None:
+    """Score a generator, or a set of images, against real images.
+
+    With --network, the real images are read as in its training, unless a flag says otherwise.
+
+    Args:
+        data: The real images: a folder, a zip, an .npz or .npy file, tfds:NAME, or fashion-mnist-2k.
+        network: The generator: a run folder, RUN:best, a checkpoint, an export, an NVIDIA .pkl, a URL, or demo.
+        images: Images to score in place of a generator's, from any source that --data takes.
+        metrics: Any of fid, kid and pr, which is precision and recall, as in fid,kid,pr.
+        features: The feature network. Scores compare with papers only for inception.
+        weights: A local file of that network's weights. By default they are downloaded.
+        samples: The number of images to score. By default 50,000 from a generator, or all of --images.
+        json: Print JSON in place of text.
+        precision: The generator's. By default as in its training.
+        resolution: The size at which --images and --data are compared, as in 256 or 64x32. By default the data's.
+        channels: 1 for grey, 3 for RGB, 4 for RGBA. By default the data's.
+        fit: How an image of another shape is fitted. By default crop.
+        background: The colour behind transparent pixels and in padding. By default white.
+        tfds_split: The split of a tfds:NAME data set. By default train.
+        tfds_dir: The folder of prepared TFDS data sets.
+        tfds_image_key: The TFDS feature that holds the image.
+        tfds_label_key: The TFDS feature that holds the label.
+    """
+    if bool(network) == bool(images):
+        raise InputError("Give one thing to score: a generator as --network, or a set of images as --images.")
+    if images and precision:
+        raise InputError("--precision is a generator's. Leave it out with --images.")
+    settings = _from_flags(EvalConfig, metrics=metrics, features=features, weights=weights, samples=samples)
+    reals = _from_flags(
+        DataConfig,
+        path=data,
+        resolution=resolution,
+        channels=channels,
+        fit=fit,
+        background=background,
+        tfds_split=tfds_split,
+        tfds_dir=tfds_dir,
+        tfds_image_key=tfds_image_key,
+        tfds_label_key=tfds_label_key,
+    )
+
+    from stylegan import runtime
+    from stylegan.inference.scoring import score_network
+    from stylegan.metrics.judge import score_images
+
+    runtime.reuse_freed_memory()
+    runtime.start(groups=runtime.cores())
+    runtime.cache_compilations()
+    with runtime.explaining_out_of_memory("Free the devices of other work, or lower --samples."):
+        if network:
+            scores = score_network(network, reals, settings, precision)
+        elif images:
+            scores = score_images(expand_home(images), reals, settings)
+    width = max(map(len, scores))
+    print(dumps(scores) if json else "\n".join(f"{name:{width}}  {value:.6g}" for name, value in scores.items()))
+
+
+def _from_flags(section: type[S], **flags: Any) -> S:
+    """A section of the config with only the given flags set."""
+    try:
+        return section(**{key: value for key, value in flags.items() if value is not None})
+    except pydantic.ValidationError as error:
+        problem = error.errors()[0]
+        flag = "data" if problem["loc"][0] == "path" else str(problem["loc"][0]).replace("_", "-")
+        reason = problem["msg"].removeprefix("Value error, ").rstrip(".")
+        raise InputError(f"--{flag} has {problem['input']!r}. {reason}.") from error

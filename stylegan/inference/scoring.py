@@ -1,0 +1,110 @@
+"""Scoring a generator against its data, in the same way during training and after it."""
+
+import functools
+import logging
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from stylegan import parallel, runtime
+from stylegan.config.data import DataConfig
+from stylegan.config.schema import Precision
+from stylegan.config.sizes import format_size
+from stylegan.config.watching import EvalConfig
+from stylegan.data import Dataset, open_dataset
+from stylegan.errors import InputError
+from stylegan.inference.generator import WEIGHTS, Sampler
+from stylegan.interop import read_network
+from stylegan.metrics.extraction import Check
+from stylegan.metrics.judge import Judge
+from stylegan.networks.architecture import Architecture
+from stylegan.networks.compute import Compute
+
+log = logging.getLogger(__name__)
+
+
+class Scorer:
+    """Scores are a pure function of the weights and the data.
+
+    Image n has the latent of seed n, the label of a real image, noise that depends on n alone, and no truncation.
+    """
+
+    def __init__(self, settings: EvalConfig, dataset: Dataset, sampler: Sampler) -> None:
+        """Raises InputError if the feature network cannot be had or the data is too small. It computes nothing yet."""
+        self._judge, self._dataset, self._sampler = Judge(settings, dataset), dataset, sampler
+        self._labelled_as = np.random.RandomState(0).randint(len(dataset), size=settings.samples)
+        self._noise: Any = parallel.on_local_devices(functools.partial(_noise, sampler.architecture.noise_shapes))
+        self.names = self._judge.names
+        """The full name of each score that is measured, as in `{"fid": "fid/dinov2-small/2000"}`."""
+
+    def programs(self, weights: Any) -> list[runtime.Program]:
+        """All that `score` compiles."""
+        indices = self._dealt(0)
+        # The sampler is compiled for the way in which its arguments lie on the devices, as well as for their shapes.
+        sampling = self._sampler.program({**weights, "noise_const": self._noise.lower(indices).out_info})
+        return [self._judge.extractor.program(), sampling, (self._noise, (indices,))]
+
+    def score(self, weights: Any, check: Check = lambda: None) -> dict[str, float]:
+        """Each score by its full name. Every host must call this, and gets the same.
+
+        Args:
+            weights: The replicated entries that `WEIGHTS` names.
+            check: Called between pieces of work of about a second, equally often on every host. It may raise.
+        """
+        return self._judge.score(functools.partial(self._images, weights), check)
+
+    def _images(self, weights: Any, indices: range) -> Iterator[np.ndarray]:
+        sampler = self._sampler
+        for start in range(0, len(indices), sampler.batch):
+            seeds = indices[start : start + sampler.batch]
+            z = np.stack([np.random.RandomState(seed).randn(sampler.architecture.z_dim) for seed in seeds])
+            labels = self._dataset.labels(self._labelled_as[seeds])
+            # The maps are drawn where they are used. At high resolutions a host could not keep up with its devices.
+            yield from sampler({**weights, "noise_const": self._noise(self._dealt(seeds.start))}, z, labels)
+
+    def _dealt(self, first: int) -> np.ndarray:
+        return parallel.shard(np.arange(first, first + self._sampler.batch, dtype=np.uint32))[:, 0]
+
+
+def score_network(
+    network: str, data: DataConfig, settings: EvalConfig, precision: Precision | None = None
+) -> dict[str, float]:
+    """Score a saved generator. The precision, and keys of `data` that were not given, are those it was trained with."""
+    saved = read_network(network, only=[*WEIGHTS, "architecture", "dataset", "config"])
+    architecture, trained = Architecture(**saved["architecture"]), saved.get("config") or {}
+    dataset = open_dataset(_data_for(architecture, trained.get("data", {}), data))
+    if dataset.info.label_dim != architecture.label_dim:
+        raise InputError(
+            f"The generator takes {architecture.label_dim} classes or label values, but {data.path} has "
+            f"{dataset.info.label_dim or 'no labels'}. Labels are drawn from the data, so give data with the same ones."
+        )
+    if (names := tuple(saved["dataset"]["class_names"])) and names != dataset.info.class_names:
+        log.warning(f"The classes of {data.path} have other names than the generator's. They are matched by number.")
+    compute = Compute.for_device(precision or trained.get("train", {}).get("precision", "auto"))
+    scorer = Scorer(settings, dataset, Sampler(architecture, compute))
+    weights = parallel.replicate({name: saved[name] for name in WEIGHTS})
+    runtime.compile_ahead(scorer.programs(weights))
+    return scorer.score(weights)
+
+
+def _data_for(architecture: Architecture, trained: dict[str, Any], data: DataConfig) -> DataConfig:
+    given = data.model_dump(exclude_unset=True)
+    shape = {"resolution": format_size(architecture.width, architecture.height), "channels": architecture.channels}
+    for key, value in shape.items():
+        if given.get(key, value) != value:
+            raise InputError(f"--{key} is {given[key]}, but the generator's images have {value}. Leave it out.")
+    inherited = {key: value for key, value in trained.items() if key in DataConfig.model_fields}
+    return DataConfig(**(inherited | given | shape | {"labels": None if architecture.label_dim else False}))
+
+
+def _noise(shapes: list[tuple[int, int]], indices: Array) -> list[Array]:
+    """A map [N, h, w] for each layer. They are cut from one draw, which compiles far sooner than one for each."""
+    ends = np.cumsum([math.prod(shape) for shape in shapes]).tolist()
+    key = jax.random.key(0, impl="threefry2x32")
+    drawn = jax.vmap(lambda index: jax.random.normal(jax.random.fold_in(key, index), (ends[-1],), jnp.float32))(indices)
+    return [part.reshape(-1, *shape) for part, shape in zip(jnp.split(drawn, ends[:-1], 1), shapes, strict=True)]

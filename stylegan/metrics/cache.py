@@ -1,0 +1,46 @@
+"""Statistics on disk, under a hash of all that decides them. Whatever goes wrong here costs only time."""
+
+import contextlib
+import logging
+from pathlib import Path
+
+import safetensors.numpy
+import xxhash
+
+from stylegan.checkpoint.errors import cause_of
+from stylegan.errors import InputError
+from stylegan.files import sole_writer, write_atomically
+from stylegan.locations import cache_dir
+from stylegan.metrics.statistics import Statistics
+
+log = logging.getLogger(__name__)
+
+_VERSION = 1  # Raise it when the same images and weights come to give other statistics.
+_DIGEST_SIZE = 16
+
+
+def read_statistics(key: str) -> Statistics | None:
+    path = _path(key)
+    try:
+        with path.open("rb") as file:
+            digest, content = file.read(_DIGEST_SIZE), file.read()
+    except OSError:
+        return None
+    if digest != xxhash.xxh3_128_digest(content):
+        log.warning(f"The cached statistics in {path} are damaged, and will be computed again.")
+        return None
+    return Statistics(**safetensors.numpy.load(content))
+
+
+def write_statistics(key: str, statistics: Statistics) -> None:
+    path, content = _path(key), safetensors.numpy.save(statistics._asdict())
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with contextlib.suppress(InputError), sole_writer(path.with_suffix(".lock"), "Another is writing the same."):
+            write_atomically(path, xxhash.xxh3_128_digest(content) + content)
+    except OSError as error:
+        log.warning(f"Cannot cache the statistics of the real images in {path.parent}: {cause_of(error)}.")
+
+
+def _path(key: str) -> Path:
+    return cache_dir("statistics") / f"{xxhash.xxh3_128_hexdigest(f'{_VERSION} {key}'.encode())}.bin"

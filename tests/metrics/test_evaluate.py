@@ -1,0 +1,93 @@
+"""`stylegan evaluate` gives the trainer's numbers, and compares sets of images."""
+
+import contextlib
+import json
+
+import numpy as np
+import pytest
+
+from stylegan.checkpoint import read_checkpoint, save_checkpoint
+from stylegan.cli import main
+from stylegan.config.data import DataConfig
+from stylegan.data import open_dataset
+from tests.metrics import cheap
+
+
+@pytest.fixture
+def evaluate(capsys, cache):
+    def run(*flags):
+        assert main(["evaluate", "--features", "dinov2-small", "--json", *map(str, flags)]) == 0
+        return json.loads(capsys.readouterr().out)
+
+    return run
+
+
+def test_it_gives_the_trainers_numbers(evaluate, cheap_features, trained, data):
+    scores = evaluate("--network", cheap.RUN, "--data", data, "--metrics", "fid,kid,pr", "--samples", 37)
+    assert scores == trained.scorer(data).score(trained.weights)
+
+
+@pytest.mark.slow
+def test_the_data_is_fitted_as_in_training_unless_a_flag_says_otherwise(evaluate, cheap_features, tmp_path):
+    saved = read_checkpoint(cheap.RUN)
+    saved["config"]["data"]["fit"] = "pad"
+    del saved["format_version"]
+    save_checkpoint(tmp_path / "padded", **saved)
+    flags = "--data", cheap.draw_images(tmp_path / "wide", size=(16, 32)), "--samples", 8
+    padded = evaluate("--network", tmp_path / "padded", *flags)
+    assert padded == evaluate("--network", cheap.RUN, *flags, "--fit", "pad")
+    assert padded != evaluate("--network", tmp_path / "padded", *flags, "--fit", "crop")
+
+
+def test_images_of_any_size_are_scored_whole_or_in_part(evaluate, cheap_features, data, tmp_path, capsys):
+    same = evaluate("--images", data, "--data", data, "--metrics", "fid,pr")
+    perfect = {"fid/dinov2-small/22": 0, "precision/dinov2-small/22": 1, "recall/dinov2-small/22": 1}
+    assert same == pytest.approx(perfect, abs=1e-9)
+    larger = cheap.draw_images(tmp_path / "larger", size=(20, 30))
+    capsys.readouterr()
+    assert main(["evaluate", "--images", larger, "--data", data, "--samples", "9", "--features", "dinov2-small"]) == 0
+    name, value = capsys.readouterr().out.split()
+    assert name == "fid/dinov2-small/9" and float(value) > 0.1
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("", "Give one thing to score"),
+        ("--network RUN --images reals", "Give one thing to score"),
+        ("--network RUN --metrics fid,is", "--metrics has 'is'. Input should be 'fid', 'kid' or 'pr'."),
+        ("--network RUN --samples 3", "--samples has 3"),
+        ("--network RUN --samples 99999999999", "too many to score"),
+        ("--network RUN --resolution 16", "--resolution is 16, but the generator's images have 8"),
+        ("--network RUN --data reals/rose", "takes 2 classes or label values, but reals/rose has no labels"),
+        ("--network RUN --data nowhere", "There is no data at nowhere"),
+        ("--network RUN --weights nowhere.pth", "Cannot read dinov2-small's weights from nowhere.pth"),
+        ("--network nowhere", "nowhere"),
+        ("--images nowhere", "There is no data at nowhere"),
+        ("--images reals --samples 23", "--samples is 23, but reals has only 22 images"),
+        ("--images reals --precision float16", "Leave it out with --images"),
+        ("--images reals --background nocolour", "--background has 'nocolour'"),
+    ],
+)
+def test_a_mistake_gets_one_message_and_exit_2(data, tmp_path, capsys, flags, message):
+    flags = [str(cheap.RUN) if flag == "RUN" else flag for flag in flags.split()]
+    with contextlib.chdir(tmp_path):
+        assert main(["evaluate", "--features", "dinov2-small", "--data", "reals", *flags]) == 2
+    printed = capsys.readouterr()
+    assert message in printed.err.splitlines()[-1] and printed.err.count("Error") == 1 and not printed.out
+
+
+@pytest.mark.slow
+def test_with_dinov2_real_images_score_better_than_noised_ones(evaluate, tmp_path):
+    dataset = open_dataset(DataConfig(path="fashion-mnist-2k"), write_cache=False)
+    trousers = np.flatnonzero(dataset.labels(range(len(dataset)))[:, 1])
+    reals, others = np.split(dataset.images(trousers[:16]), 2)
+    noised = (others + np.random.RandomState(0).normal(0, 60, others.shape)).clip(0, 255).astype(np.uint8)
+    for name, images in {"reals": reals, "others": others, "noised": noised}.items():
+        np.save(tmp_path / f"{name}.npy", images)
+    clean, damaged = (
+        evaluate("--images", tmp_path / f"{name}.npy", "--data", tmp_path / "reals.npy", "--metrics", "fid,kid,pr")
+        for name in ("others", "noised")
+    )
+    assert all(clean[f"{name}/dinov2-small/8"] < damaged[f"{name}/dinov2-small/8"] for name in ("fid", "kid"))
+    assert clean["precision/dinov2-small/8"] > damaged["precision/dinov2-small/8"]
