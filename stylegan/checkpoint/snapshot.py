@@ -10,7 +10,7 @@ import numpy as np
 from stylegan import parallel
 from stylegan.checkpoint import arrays, objects, trees
 from stylegan.checkpoint.errors import NonFiniteError
-from stylegan.errors import InputError
+from stylegan.errors import InputError, StyleGANError
 
 MAX_DEPTH = 100
 FINITE_CHECK_ELEMENTS = 2**18
@@ -26,6 +26,9 @@ def take(entries: dict[str, Any], *, replicated: bool, independent: bool) -> dic
     """
     plain = _plain(entries, "", depth=0)
     live = [leaf for _, leaf in trees.leaves(plain) if _is_array(leaf)]
+    if replicated:
+        on_devices = {path: leaf for path, leaf in trees.leaves(plain) if parallel.has_device_axis(leaf)}
+        check_replicas(on_devices, entries["step"])
     data = [jax.random.key_data(leaf) if parallel.is_key(leaf) else leaf for leaf in live]
     hosted = [np.asarray(array) for array in (parallel.unreplicate(data, copy=False) if replicated else data)]
 
@@ -43,6 +46,16 @@ def take(entries: dict[str, Any], *, replicated: bool, independent: bool) -> dic
         return next(in_order) if _is_array(leaf) else leaf
 
     return trees.map_leaves(on_host, plain)
+
+
+def check_replicas(entries: dict[str, Any], step: int, *, between_hosts: bool = False) -> None:
+    """Refuse replicas that differ, since a checkpoint keeps only the first."""
+    if entries and (bad := parallel.drifted(entries, between_hosts=between_hosts)):
+        others = f" and {len(bad) - 1} more" if len(bad) > 1 else ""
+        raise StyleGANError(
+            f"Step {step} was not saved: the replicas of {bad[0]}{others} have drifted apart. Either a device is "
+            "faulty, or an update was not averaged over the devices. Earlier checkpoints are untouched."
+        )
 
 
 def check_finite(tree: dict[str, Any], allowed: Iterable[str]) -> None:

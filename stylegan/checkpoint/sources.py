@@ -73,8 +73,11 @@ def pinned(source: Location) -> tuple[Folder, int | str] | None:
     match = _PINNED.fullmatch(os.fspath(source))
     if not match or not (folder := folder_at(match["run"])):
         return None
-    parent, name = stores.split(source)
-    return None if name in parent.names() else (folder, match["name"] or int(match["step"]))
+    if not re.fullmatch(r"\w+://[^/]+", match["run"]):  # No bucket has a colon in its name.
+        parent, name = stores.split(source)
+        if name in parent.names():
+            return None
+    return folder, match["name"] or int(match["step"])
 
 
 def folder_at(source: Location) -> Folder | None:
@@ -85,7 +88,7 @@ def folder_at(source: Location) -> Folder | None:
     names = store.names()
     if stores.is_remote(source) and not names:
         return None
-    if "config.yaml" in names and (configured := _configured_store(store)):
+    if "config.yaml" in names and (configured := _configured_store(store, has_its_own="checkpoints" in names)):
         store = configured
     elif "checkpoints" in names:
         store = stores.store_at(store.locate("checkpoints"))
@@ -98,7 +101,7 @@ def folder_at(source: Location) -> Folder | None:
     return Folder(store, prefixes.pop())
 
 
-def _configured_store(run: Store) -> Store | None:
+def _configured_store(run: Store, *, has_its_own: bool) -> Store | None:
     """The place that a run's config names for its checkpoints, if it names one and that holds anything."""
     with run.open("config.yaml") as file:
         text = file.read()
@@ -108,8 +111,13 @@ def _configured_store(run: Store) -> Store | None:
         return None
     if not isinstance(directory, str):
         return None
-    store = stores.store_at(directory)
-    return store if store.names() else None
+    try:
+        store = stores.store_at(directory)
+        return store if store.names() else None
+    except InputError:
+        if has_its_own:  # The checkpoints have been fetched from a bucket that is gone.
+            return None
+        raise
 
 
 def _read_url(url: str, read: Callable[[CheckpointFile], T]) -> T:

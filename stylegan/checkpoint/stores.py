@@ -66,6 +66,8 @@ def split(location: Location) -> tuple[Store, str]:
     """The folder that holds a file, and the file's name."""
     if is_remote(location):
         parent, _, name = os.fspath(location).rstrip("/").rpartition("/")
+        if parent.endswith(":/"):
+            raise InputError(f"There is no checkpoint in {location}.")
         return store_at(parent), name
     path = Path(expand_home(location))
     return DiskStore(path.parent), path.name

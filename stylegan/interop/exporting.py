@@ -45,12 +45,13 @@ def _check_file_is_free(path: Path) -> None:
 
 def _is_safetensors_export(path: Path) -> bool:
     with path.open("rb") as file:
+        if not safetensors_export.begins_safetensors(file.read(16)):
+            return False
         try:
-            return safetensors_export.begins_safetensors(file.read(16)) and bool(
-                safetensors_export.SafetensorsExport(file, str(path))
-            )
+            safetensors_export.SafetensorsExport(file, str(path))
         except InputError:
             return False
+    return True
 
 
 def _check_folder_is_free(path: Path) -> None:
@@ -58,9 +59,12 @@ def _check_folder_is_free(path: Path) -> None:
         return
     if not path.is_dir():
         raise InputError(f"{path} is a file, and an Orbax export is a folder. Choose another name.")
-    names = {child.name for child in path.iterdir()}
-    if names and not (orbax_export.MANIFEST_FILE in names and names <= orbax_export.FILE_NAMES):
-        raise InputError(f"{path} holds something other than an Orbax export. Choose a new or an empty folder.")
+    if (path / orbax_export.MANIFEST_FILE).is_file():
+        foreign = orbax_export.OrbaxExport(path).foreign_files()
+    else:
+        foreign = sorted(child.name for child in path.iterdir())
+    if foreign:
+        raise InputError(f"{path} holds {foreign[0]}, which is no part of an export. Choose a new or an empty folder.")
 
 
 def _write_folder(entries: dict[str, Any], path: Path) -> None:
@@ -73,7 +77,7 @@ def _write_folder(entries: dict[str, Any], path: Path) -> None:
         except ValueError as error:  # which is how TensorStore reports a full disk
             raise OSError(str(error).partition(" [")[0]) from error
         orbax_export.OrbaxExport(new).read(Selection())
-        for written in orbax_export.files_in(new):
+        for written in orbax_export.files_in(new).values():
             with written.open("r+b") as file:
                 os.fsync(file.fileno())
         _check_folder_is_free(path)

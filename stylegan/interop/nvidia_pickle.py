@@ -71,12 +71,13 @@ def _entries(networks: dict[str, Module]) -> dict[str, Any]:
     """The snapshot under a checkpoint's names."""
     averaged = networks.get("G_ema") or networks["G"]
     architecture = nvidia_weights.architecture_of(averaged, networks.get("D"))
+    sampling = nvidia_weights.generator(averaged, architecture)
     shape = {name: getattr(architecture, name) for name in ("width", "height", "channels", "label_dim")}
     entries = {
         "meta": {},
         "architecture": vars(architecture),
         "dataset": shape | {"class_names": [str(number) for number in range(architecture.label_dim)]},
-        **nvidia_weights.generator(averaged, architecture),
+        **sampling,
     }
     if "G" in networks:
         entries["state_G"] = {"params": nvidia_weights.generator(networks["G"], architecture)["params_ema_G"]}

@@ -8,7 +8,6 @@ import functools
 import hashlib
 import shutil
 import tempfile
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +21,6 @@ from stylegan.interop.network import EMA_ENTRIES
 
 MANIFEST_FILE = f"{manifest.NAME}.json"
 ITEMS = ("state", "ema_state", "rng_state")
-FILE_NAMES = {MANIFEST_FILE, "_CHECKPOINT_METADATA", *ITEMS}
 
 
 def write(entries: dict[str, Any], folder: Path) -> None:
@@ -34,7 +32,9 @@ def write(entries: dict[str, Any], folder: Path) -> None:
             shutil.move(Path(elsewhere) / "export", folder)
     else:
         _save(_items(entries), folder)
-    files = {path.relative_to(folder).as_posix(): _digest(path) for path in files_in(folder)}
+    for marker in folder.rglob("commit_success.txt"):
+        marker.write_bytes(b"")  # Only its presence counts, and its text is a temporary path of this machine.
+    files = {name: _digest(path) for name, path in files_in(folder).items()}
     (folder / MANIFEST_FILE).write_text(manifest.describe(entries, files=files), encoding="utf-8")
 
 
@@ -56,7 +56,7 @@ class OrbaxExport:
         self._folder, self.location = folder.absolute(), str(folder.absolute())
         self._manifest = manifest.Manifest((folder / MANIFEST_FILE).read_bytes(), self.location)
         self.tree, self.version = self._manifest.tree, self._manifest.version
-        self.size = sum(path.stat().st_size for path in files_in(folder))
+        self.size = sum(path.stat().st_size for path in files_in(folder).values())
 
     def read(self, selection: Selection) -> dict[str, Any]:
         import tensorstore
@@ -87,9 +87,15 @@ class OrbaxExport:
                 raise self._manifest.damaged(f"{name} fails its checksum")
         return True
 
+    def foreign_files(self) -> list[str]:
+        """Those that have been put in the folder since it was exported."""
+        own = {MANIFEST_FILE, *self._manifest.content["files"]}
+        return [name for name in files_in(self._folder) if name not in own]
 
-def files_in(folder: Path) -> Iterator[Path]:
-    return (path for path in sorted(folder.rglob("*")) if path.is_file())
+
+def files_in(folder: Path) -> dict[str, Path]:
+    """Every file below a folder, by its path from there."""
+    return {path.relative_to(folder).as_posix(): path for path in sorted(folder.rglob("*")) if path.is_file()}
 
 
 def _item_of(entry: str) -> str:
@@ -122,4 +128,4 @@ def _for_orbax(tree: Any) -> Any:
 
 def _digest(path: Path) -> str:
     with path.open("rb") as file:
-        return hashlib.file_digest(file, xxhash.xxh3_64).hexdigest()  # type: ignore[arg-type]
+        return hashlib.file_digest(file, xxhash.xxh3_64).hexdigest()

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from stylegan.checkpoint import DamagedCheckpointError, decoding, download, sources, stores
-from stylegan.checkpoint.folder import explaining_read_errors
+from stylegan.checkpoint.folder import Folder, explaining_read_errors
 from stylegan.checkpoint.stores import Location
 from stylegan.checkpoint.trees import Selection
 from stylegan.errors import InputError
@@ -71,10 +71,10 @@ def use_network(source: Location, use: Callable[[Network], T]) -> T:
     with explaining_read_errors(name):
         if name == "demo" and not os.path.lexists(name):
             return _use_file(bundled("checkpoint") / "demo.safetensors", name, use)
-        if is_orbax_export(name):
-            return use(OrbaxExport(Path(expand_home(name))))
-        if sources.pinned(name) or sources.folder_at(name):
+        if sources.pinned(name) or checkpoints_at(name):
             return sources.read_from(name, lambda file: use(Checkpoint(file)))
+        if _is_orbax_export(name):
+            return use(OrbaxExport(Path(expand_home(name))))
         store, file_name = stores.split(name)
         try:
             with store.open(file_name) as file:
@@ -83,7 +83,14 @@ def use_network(source: Location, use: Callable[[Network], T]) -> T:
             raise InputError(f"There is no checkpoint at {store.locate(file_name)}. {_WHAT_WORKS}") from error
 
 
-def is_orbax_export(name: str) -> bool:
+def checkpoints_at(name: str) -> Folder | None:
+    """The checkpoints of a run folder or a checkpoints folder. None if the name means a single network."""
+    if not name or download.is_web_url(name) or name.startswith(hub.SCHEME):
+        return None
+    return None if sources.pinned(name) or _is_orbax_export(name) else sources.folder_at(name)
+
+
+def _is_orbax_export(name: str) -> bool:
     if stores.is_remote(name):
         if MANIFEST_FILE in stores.store_at(name).names():
             raise InputError(f"{name} is an Orbax export, which is read only from a disk. Copy it to one.")

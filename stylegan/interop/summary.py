@@ -2,24 +2,22 @@
 
 from typing import Any
 
-from stylegan.checkpoint import download, sources, trees
+from stylegan.checkpoint import trees
 from stylegan.checkpoint.folder import explaining_read_errors
 from stylegan.checkpoint.index import HEADER_KEYS
 from stylegan.checkpoint.summary import summarize_folder
 from stylegan.checkpoint.trees import Selection
-from stylegan.interop import hub
 from stylegan.interop.network import Network
-from stylegan.interop.sources import is_orbax_export, use_network
+from stylegan.interop.sources import checkpoints_at, use_network
 
 DESCRIPTIONS = ("architecture", "dataset", "config", "meta")
 
 
 def summarize(source: str, *, verify: bool) -> dict[str, Any]:
     """A folder's list of `checkpoints`, or one network's `entries`."""
-    if source and not (download.is_web_url(source) or source.startswith(hub.SCHEME)):
-        with explaining_read_errors(source):
-            if not is_orbax_export(source) and (folder := sources.folder_at(source)):
-                return summarize_folder(folder, verify=verify)
+    with explaining_read_errors(source):
+        if folder := checkpoints_at(source):
+            return summarize_folder(folder, verify=verify)
     return use_network(source, lambda network: _of_network(network, verify))
 
 

@@ -63,7 +63,7 @@ def unpickle(file: io.BufferedIOBase, stand_ins: StandIns, persistent_load: Call
     unpickler = _Unpickler(file, encoding="latin1")
     unpickler.stand_ins = {**_PLAIN_DATA, **stand_ins}
     if persistent_load:
-        unpickler.persistent_load = persistent_load  # type: ignore[method-assign, assignment]
+        unpickler.persistent_load = persistent_load  # type: ignore[method-assign]
     return unpickler.load()
 
 

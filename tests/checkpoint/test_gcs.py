@@ -89,6 +89,7 @@ def test_save_rotate_fall_back_fail_and_rewind(service, run_python):
         """
         import fsspec, numpy as np
         from stylegan.checkpoint import Checkpointer, StorageError, read_checkpoint
+        from stylegan.errors import InputError
         assert fsspec.config.conf["gs"]["token"] == "anon"
         weights = np.arange(10**7, dtype=np.float32)
         with Checkpointer("gs://bucket/run") as checkpointer:
@@ -101,6 +102,10 @@ def test_save_rotate_fall_back_fail_and_rewind(service, run_python):
             print(checkpointer.restore().step)
             checkpointer.rewind(11)
         print((read_checkpoint("gs://bucket/run")["weights"] == weights).all())
+        try:
+            read_checkpoint("gs://misspelt/run")
+        except InputError as error:
+            print("no bucket gs://misspelt" in str(error))
         """,
         FSSPEC_GS=json.dumps({"token": "anon", "endpoint_url": service.endpoint, "project": "test"}),
         STORAGE_EMULATOR_HOST=service.endpoint,
@@ -108,7 +113,7 @@ def test_save_rotate_fall_back_fail_and_rewind(service, run_python):
         GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT="false",
         no_proxy="127.0.0.1",
     )
-    assert output.split() == ["True", "12", "True"]
+    assert output.split() == ["True", "12", "True", "True"]
     assert sorted(service.objects) == [
         "run/ckpt_11.pickle",
         "run/ckpt_9.pickle.damaged",

@@ -3,6 +3,7 @@
 import itertools
 import os
 import threading
+from pathlib import Path
 
 import boto3
 import fsspec
@@ -15,6 +16,7 @@ from werkzeug.serving import make_server
 from stylegan.checkpoint import Checkpointer, StorageError, get_latest_checkpoint, object_store, read_checkpoint
 from stylegan.cli.inspect import inspect
 from stylegan.errors import InputError
+from stylegan.interop import read_network
 
 PART_SIZE = 5 * 2**20  # The least that S3 allows.
 THREE_PARTS = {"weights": np.arange(3 * 2**20, dtype=np.float32)}
@@ -162,10 +164,46 @@ def test_a_store_that_refuses_is_not_taken_for_an_empty_or_damaged_one(server, b
 
 
 def test_a_missing_bucket_is_found_before_training(bucket):
-    with pytest.raises(StorageError, match="bucket does not exist"), Checkpointer("s3://no-such-bucket/run"):
+    with pytest.raises(InputError, match="no bucket s3://no-such-bucket"), Checkpointer("s3://no-such-bucket/run"):
         pass
+    for source in ("s3://no-such-bucket", "s3://no-such-bucket/run", "s3://no-such-bucket/run/ckpt_1.pickle"):
+        with pytest.raises(InputError, match="no bucket s3://no-such-bucket"):
+            read_checkpoint(source)
+    with pytest.raises(InputError, match=f"no checkpoint in s3://{bucket.name}"):
+        read_checkpoint(f"s3://{bucket.name}")
     with pytest.raises(InputError, match="no checkpoint at s3://"):
         read_checkpoint(f"{bucket.folder}/ckpt_1.pickle")
+
+
+def test_a_run_whose_bucket_is_gone_gives_the_checkpoints_that_were_fetched(bucket, fill, tmp_path):
+    (tmp_path / "config.yaml").write_text("checkpoint: {dir: 's3://no-such-bucket/run'}")
+    with pytest.raises(InputError, match="no bucket"):
+        read_checkpoint(tmp_path)
+    fill(tmp_path / "checkpoints", 3)
+    assert read_checkpoint(tmp_path)["step"] == 3
+
+
+def test_networks_in_a_bucket(bucket):
+    tests = Path(__file__).parents[1]
+    for key, file in {
+        "checkpoints/ckpt_7.pickle": "fixtures/format1/run/checkpoints/ckpt_7.pickle",
+        "published/ours": "fixtures/safetensors1/generator.safetensors",
+        "published/theirs": "interop/nvidia_rgb32.pkl",
+    }.items():
+        bucket.client.put_object(Bucket=bucket.name, Key=key, Body=(tests / file).read_bytes())
+    for name, length in {"": 8, ":7": 8, "/checkpoints:7": 8, "/published/ours": 8, "/published/theirs": 24}.items():
+        assert read_network(f"s3://{bucket.name}{name}", only=["w_avg"])["w_avg"].shape == (length,)
+
+
+@pytest.mark.parametrize(
+    "location", ["s3:/bucket/run", "gs:/bucket/run", "here/s3:/bucket/run", Path("s3://bucket/run")]
+)
+def test_a_bucket_with_a_slash_missing_does_not_become_a_folder(location, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for use in (Checkpointer, read_checkpoint, read_network):
+        with pytest.raises(InputError, match=r"Write (s3|gs)://bucket/run"):
+            use(location)
+    assert list(tmp_path.iterdir()) == []
 
 
 @pytest.mark.parametrize("location", ["s4://bucket/run", "http://127.0.0.1/run"])

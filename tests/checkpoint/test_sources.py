@@ -21,6 +21,22 @@ def test_a_run_folder_its_checkpoints_folder_and_a_file(tmp_path, fill, monkeypa
     assert [read_checkpoint(source)["step"] for source in sources] == [2, 2, 1, 1]
 
 
+def test_a_step_or_a_name_after_a_colon(tmp_path, fill):
+    fill(tmp_path / "run" / "checkpoints", 0, 1)
+    with Checkpointer(tmp_path / "run" / "checkpoints", keep=None) as checkpointer:
+        checkpointer.save(2, {}, name="best")
+        checkpointer.save(3, {})
+    run = tmp_path / "run"
+    assert [read_checkpoint(f"{run}{pin}")["step"] for pin in ("", ":0", ":1", ":best", "/:best")] == [3, 0, 1, 2, 2]
+    with pytest.raises(InputError, match=r"no checkpoint called worst\. It has 3, best, 1, 0"):
+        read_checkpoint(f"{run}:worst")
+    with pytest.raises(InputError, match="no checkpoint of step 9"):
+        read_checkpoint(f"{run}:9")
+
+    fill(tmp_path / "run:best", 40)
+    assert read_checkpoint(f"{run}:best")["step"] == 40
+
+
 def test_a_run_whose_config_names_another_place(tmp_path, fill):
     fill(tmp_path / "elsewhere", 3)
     (tmp_path / "config.yaml").write_text(json.dumps({"checkpoint": {"dir": str(tmp_path / "elsewhere")}}))
