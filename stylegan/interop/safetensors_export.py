@@ -18,7 +18,7 @@ from stylegan.interop.network import EMA_ENTRIES
 PUBLISHED = (
     *("step", "architecture", "dataset", *EMA_ENTRIES),
     *(f"config/{key}" for key in ("seed", "model", "train", "augment", "adapt")),
-    *(f"config/data/{key}" for key in ("resolution", "channels", "labels", "mirror", "fit")),
+    *(f"config/data/{key}" for key in ("resolution", "channels", "labels", "mirror", "fit", "background")),
 )
 _LENGTH_BYTES = 8
 
