@@ -20,11 +20,12 @@ from typing import Any
 import jax
 import numpy as np
 
-# A narrow model of the sample, with both lazy penalties, mixing and mirroring.
+# A narrow model of the sample, with ADA, both lazy penalties, mixing and mirroring.
 NARROW_QUICKSTART = (
     *("--config", "quickstart", "--data.resolution", "16", "--data.mirror", "true", "--model.channel_max", "16"),
-    *("--train.pl_weight", "2", "--train.style_mixing", "0.9"),
+    *("--train.pl_weight", "2", "--train.style_mixing", "0.9", "--augment.mode", "ada", "--augment.p", "0.5"),
 )
+TIMINGS = "time", "time/saving", "images/s"
 EVERY_STEP = "--checkpoint.every_steps", "1", "--log.every_steps", "1", "--log.preview_steps", "5"
 
 
@@ -74,7 +75,7 @@ class Run:
                 jax.tree_util.keystr(path): np.asarray(leaf).tobytes()
                 for path, leaf in jax.tree.leaves_with_path(saved)
             },
-            **{f"metrics line {n}": row | {"time": 0, "images/s": 0} for n, row in enumerate(rows, 1)},
+            **{f"metrics line {n}": row | dict.fromkeys(TIMINGS) for n, row in enumerate(rows, 1)},
             **{path.name: path.read_bytes() for path in self.folder.glob("samples/*")},
             "temporary files": self.temporaries(),
         }

@@ -19,6 +19,8 @@ train:
   r1_gamma: 1
   style_mixing: 0
   pl_weight: 0
+augment:
+  mode: none  # The run ends long before it would overfit.
 checkpoint:
   every_steps: 250
 log:

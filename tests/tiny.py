@@ -16,6 +16,8 @@ import yaml
 from PIL import Image
 
 import stylegan
+from stylegan.config.derive import derive
+from stylegan.training.recipe import Recipe
 
 REPOSITORY = Path(__file__).parents[1]
 CLASSES = "daisy", "rose"
@@ -25,9 +27,15 @@ CONFIG = {
     "data": {"path": "images", "resolution": 8, "mirror": True},
     "model": {"z_dim": 8, "w_dim": 8, "channel_base": 64, "channel_max": 8},
     "train": {"steps": 20, "batch": 8},
+    "augment": {"p": 0.5, "kimg": 1},
     "log": {"every_steps": 1},
 }
 PATIENCE_SECONDS = 600
+TIMINGS = "time", "time/saving", "images/s"
+
+
+def tiny_recipe():
+    return Recipe.from_config(derive(stylegan.load_config("auto", CONFIG | {"data.channels": 3}), 1), label_dim=2)
 
 
 def environment(devices):
@@ -66,7 +74,7 @@ class Workplace:
         """The whole lines of metrics.jsonl, without their timings."""
         file = self.run / "metrics.jsonl"
         lines = file.read_text().split("\n")[:-1] if file.exists() else []
-        return [{k: v for k, v in json.loads(line).items() if k not in ("time", "images/s")} for line in lines]
+        return [{k: v for k, v in json.loads(line).items() if k not in TIMINGS} for line in lines]
 
     def files(self):
         return {path: path.read_bytes() for path in self.run.rglob("*") if path.is_file()}

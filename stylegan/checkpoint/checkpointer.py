@@ -184,7 +184,7 @@ class Checkpointer:
         self._saver.join()
         selection = Selection(only, ignore)
         with_header = Selection(None if selection.only is None else [*selection.only, *HEADER_KEYS], selection.ignore)
-        found = self._read(source, with_header, set_aside=True)
+        found = self._read(source, with_header, peeking=False)
         if found is None:
             logger.info("There is no checkpoint in %s to restore.", self._folder.store.root)
             return None
@@ -205,10 +205,11 @@ class Checkpointer:
     def peek(self, only: Iterable[str] | None = None, source: int | Location | None = None) -> dict[str, Any] | None:
         """Read from the checkpoint that `restore` would take, as NumPy trees, with no lock and no change.
 
-        It checks the whole file, so that the two agree. `restore` is left to warn of damaged files.
+        It checks the whole file, so that the two agree. `restore` is left to warn of damaged files. An entry that the
+        checkpoint lacks is left out.
         """
         selection = Selection(only)
-        found = self._read(source, selection, set_aside=False)
+        found = self._read(source, selection, peeking=True)
         return None if found is None else templates.rebuild_entries({}, found[2], selection, placement.as_numpy)
 
     def rewind(self, step: int) -> None:
@@ -222,15 +223,16 @@ class Checkpointer:
         self._schedule.restart(0)
 
     def _read(
-        self, source: int | Location | None, selection: Selection, *, set_aside: bool
+        self, source: int | Location | None, selection: Selection, *, peeking: bool
     ) -> tuple[str, int, dict[str, Any]] | None:
         def read(file: CheckpointFile) -> tuple[str, int, dict[str, Any]]:
-            return file.location, file.step, file.read(selection, check_all=True)
+            wanted = selection.within(file.index.tree) if peeking else selection
+            return file.location, file.step, file.read(wanted, check_all=True)
 
         with explaining_read_errors(self._folder.store.root):
             if source is None:
                 search = self._folder.newest(read)
-                if set_aside and (search.damaged or self._keeper.is_claimed):
+                if not peeking and (search.damaged or self._keeper.is_claimed):
                     self._change(lambda: self._keeper.adopt(search))
                 return search.found[1] if search.found else None
             if isinstance(source, numbers.Integral):

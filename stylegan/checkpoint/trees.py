@@ -100,6 +100,10 @@ class Selection:
             return ABSENT
         return with_children(tree, kept if type(tree) is dict else pruned)
 
+    def within(self, tree: dict[str, Any]) -> "Selection":
+        """Without the patterns that name nothing in the tree."""
+        return self if self.only is None else Selection(set(self.only) - set(self.unmatched(tree)), self.ignore)
+
     def unmatched(self, tree: dict[str, Any]) -> list[str]:
         """The patterns in `only` that name nothing in the tree."""
         return [pattern for pattern in self.only or () if Selection([pattern]).prune(tree, "") is ABSENT]

@@ -9,6 +9,8 @@ from stylegan.config.loading import load_config, parse_flag, presets
 from stylegan.errors import InputError
 from stylegan.training.stopping import Stopper
 
+_BOOLEAN = "true|false"
+
 
 def train(flags: list[str]) -> None:
     with Stopper(owns_process=True) as stopper:
@@ -51,20 +53,22 @@ def _parse(flags: list[str]) -> argparse.Namespace:
 
     groups = {name: parser.add_argument_group(name, section.__doc__) for name, section in keys.SECTIONS.items()}
     for key, field in keys.KEYS.items():
-        default = (
-            ""
-            if field.is_required() or field.default is None
-            else f" Default: {field.default}.".replace("True", "true").replace("False", "false")
-        )
+        default = "" if field.is_required() or field.default is None else f" Default: {keys.shown(field.default)}."
         text = f"{field.description}{default}".replace("%", "%%")
         group = groups.get(key.partition(".")[0], parser)
-        group.add_argument(f"--{key}", default=argparse.SUPPRESS, metavar=_placeholder(field.annotation), help=text)
+        placeholder = _placeholder(field.annotation)
+        alone: dict[str, Any] = {"nargs": "?", "const": "true"} if placeholder == _BOOLEAN else {}
+        group.add_argument(f"--{key}", default=argparse.SUPPRESS, metavar=placeholder, help=text, **alone)
 
     options, unknown = parser.parse_known_args([_respelt(flag) for flag in flags])
     if unknown and not unknown[0].startswith("-"):
         raise InputError(f"{unknown[0]} has no flag before it. Name a config as --config FILE, and quote any spaces.")
     if unknown:
         key = unknown[0].lstrip("-").partition("=")[0]
+        if key == "resume":
+            raise InputError(
+                "There is no --resume: the same command resumes by itself. To fine-tune a network, pass --init.source."
+            )
         raise InputError(keys.explain_unknown(key, also=["config", "dry-run", "go-back-to", "start-over"]))
     return options
 
@@ -79,6 +83,8 @@ def _respelt(flag: str) -> str:
 def _placeholder(annotation: Any) -> str:
     if get_origin(annotation) is Literal:
         return "|".join(map(str, get_args(annotation)))
+    if get_origin(annotation) is list:
+        return "A,B"
     if get_args(annotation):
         return _placeholder(get_args(annotation)[0])
-    return {bool: "true|false", int: "N", float: "X", str: "TEXT"}.get(annotation, "null")
+    return {bool: _BOOLEAN, int: "N", float: "X", str: "TEXT"}.get(annotation, "null")

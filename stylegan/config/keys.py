@@ -42,6 +42,13 @@ def values_of(config: Config) -> dict[str, Any]:
     return flatten(config.model_dump())
 
 
+def shown(value: Any) -> str:
+    """A value as a flag would give it."""
+    if isinstance(value, list):
+        return ",".join(value)
+    return "null" if value is None else str(value).lower() if isinstance(value, bool) else str(value)
+
+
 def build(values: Mapping[str, Any]) -> Config:
     """Validate flat values. Raises one InputError that lists all that is wrong."""
     if unknown := [key for key in values if key not in KEYS]:

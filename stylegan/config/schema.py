@@ -158,6 +158,6 @@ class Config(Section):
     @field_validator("run_dir")
     @classmethod
     def _on_a_disk(cls, path: str) -> str:
-        if "://" in path:
+        if "://" in path or path.startswith(("s3:/", "gs:/")):
             raise ValueError(f"{path} is not a folder on a disk. To save to an object store, set checkpoint.dir.")
         return path

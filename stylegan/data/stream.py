@@ -30,7 +30,7 @@ class Batch(NamedTuple):
     labels: NDArray[np.float32]
     """[b, label_dim]"""
     fake_labels: NDArray[np.float32]
-    """[b, 3, label_dim]: independent draws from the data set's labels, one for each phase that makes fakes."""
+    """[batch, 3, label_dim], for all hosts: draws from the data set's labels, one for each phase that makes fakes."""
 
 
 class _Purpose(enum.IntEnum):
@@ -41,7 +41,7 @@ class _Purpose(enum.IntEnum):
 
 @contextlib.contextmanager
 def batches(
-    dataset: Dataset, *, seed: int, start: int, batch: int, mirror: bool, shard: tuple[int, int] = (0, 1)
+    dataset: Dataset, *, seed: int, start: int, batch: int, mirror: bool, places: ArrayLike | None = None
 ) -> Iterator[Iterator[Batch]]:
     """Batches without end, loaded in the background. Each epoch is a fresh permutation, and a batch may span several.
 
@@ -51,31 +51,31 @@ def batches(
         start: The index of the first sample: the number of images seen so far.
         batch: The size of the global batch.
         mirror: Whether to flip half of the samples left to right.
-        shard: (i, n) gives the i-th of n contiguous parts of each global batch.
+        places: Which of each global batch's samples to load, in rising order. By default all.
     """
-    part, parts = shard
-    if start < 0 or batch < 1 or not 0 <= part < parts or batch % parts:
-        raise ValueError(f"Cannot take part {part} of {parts} from batches of {batch} that start at sample {start}.")
-    size, count = batch // parts, len(dataset)
+    whole, count = np.arange(batch), len(dataset)
+    own = whole if places is None else np.asarray(places)
+    if start < 0 or not own.size or not np.array_equal(own, np.intersect1d(own, whole)):
+        raise ValueError(f"Cannot take places {own} from batches of {batch} that start at sample {start}.")
 
     @functools.lru_cache(maxsize=1)
     def permutation(epoch: int) -> NDArray[np.intp]:
         return np.argsort(_hash(seed, _Purpose.ORDER, epoch, np.arange(count)), kind="stable")
 
     def load(first: int) -> Batch:
-        samples = np.arange(first, first + size)
-        epochs, places = np.divmod(samples, count)
-        indices = np.concatenate([permutation(epoch)[places[epochs == epoch]] for epoch in np.unique(epochs)])
+        samples = first + own
+        epochs, ranks = np.divmod(samples, count)
+        indices = np.concatenate([permutation(epoch)[ranks[epochs == epoch]] for epoch in np.unique(epochs)])
         images = dataset.images(indices)
         if mirror:
             for flipped in np.flatnonzero(_hash(seed, _Purpose.MIRROR, samples) % 2):
                 _mirror(images[flipped])
-        donors = _hash(seed, _Purpose.FAKE_LABEL, samples[:, None], np.arange(_FAKE_LABEL_DRAWS)) % count
+        donors = _hash(seed, _Purpose.FAKE_LABEL, first + whole[:, None], np.arange(_FAKE_LABEL_DRAWS)) % count
         return Batch(images, dataset.labels(indices), dataset.labels(donors))
 
     pool = ThreadPoolExecutor(1, thread_name_prefix="batches")
     try:
-        yield map_ahead(pool, load, itertools.count(start + part * size, batch), _PREFETCHED_BATCHES)
+        yield map_ahead(pool, load, itertools.count(start, batch), _PREFETCHED_BATCHES)
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
 

@@ -1,5 +1,6 @@
 """The `resnet` and `orig` discriminators."""
 
+import itertools
 import math
 
 import flax.linen as nn
@@ -20,20 +21,36 @@ class Discriminator(nn.Module):
     compute: Compute
     mbstd_group: int
 
-    @nn.compact
     def __call__(self, images: Array, labels: Array) -> Array:
         """[N, H, W, C] and [N, label_dim] to logits [N]."""
-        x = images
-        for block in reversed(self.architecture.blocks[1:]):
-            x = self.compute.block(Block)(self.architecture, self.compute, block, name=f"b{block}")(x)
+        return self.logits(images, labels)[0]
+
+    @nn.compact
+    def logits(self, images: Array, labels: Array, patches: bool = False) -> tuple[Array, Array | None]:
+        """Those of whole images, [N], and if they are asked for those of their patches, [N, patches]."""
+        x, inner, blocks = images, {}, self.architecture.blocks
+        for block in reversed(blocks[1:]):
+            module = self.compute.block(Block)(self.architecture, self.compute, block, name=f"b{block}")
+            x, at_own_size, inner[block // 2] = module(x)
+            inner.setdefault(block, at_own_size)
+
         x = x.astype(jnp.float32)
         x = jnp.concatenate([x, minibatch_stddev(x, self.mbstd_group)], axis=-1)
         x = Head(self.architecture, self.compute, name="b4")(x)
-        if not self.architecture.label_dim:
-            return x[:, 0]
-        features = x.shape[1]
-        projection = Mapping(features, _LABEL_MAPPING_LAYERS, name="mapping")(None, labels)
-        return jnp.sum(x * projection, axis=1) / math.sqrt(features)
+        if self.architecture.label_dim:
+            features = x.shape[1]
+            x *= Mapping(features, _LABEL_MAPPING_LAYERS, name="mapping")(None, labels) / math.sqrt(features)
+        if not patches:
+            return x.sum(axis=1), None
+        tap = inner[max(blocks[-1] // 8, 8)].astype(jnp.float32)
+        return x.sum(axis=1), Conv(1, self.compute.convolutions, name="patch")(tap).reshape(len(x), -1)
+
+
+def block_layers(architecture: Architecture) -> list[tuple[str, str]]:
+    """The block and name of each layer before the head, in the order in which FreezeD counts them."""
+    names = ("conv0", "conv1", "skip") if architecture.discriminator == "resnet" else ("conv0", "conv1")
+    blocks = [f"b{block}" for block in reversed(architecture.blocks[1:])]
+    return [(blocks[0], "fromrgb"), *itertools.product(blocks, names)]
 
 
 class Block(nn.Module):
@@ -42,17 +59,18 @@ class Block(nn.Module):
     resolution: int
 
     @nn.compact
-    def __call__(self, x: Array) -> Array:
+    def __call__(self, x: Array) -> tuple[Array, Array, Array]:
+        """The block's output, and those of its two convolutions."""
         ops, clamp = self.compute.convolutions, self.architecture.conv_clamp
         inputs, outputs = (self.architecture.features(block) for block in (self.resolution, self.resolution // 2))
         x = x.astype(self.compute.dtype(self.architecture, self.resolution))
         if self.resolution == self.architecture.blocks[-1]:
             x = Conv(inputs, ops, clamp, size=1, name="fromrgb")(x)
-        y = Conv(inputs, ops, clamp, name="conv0")(x)
-        y = Conv(outputs, ops, clamp, down=True, name="conv1")(y)
-        if self.architecture.discriminator == "orig":
-            return y
-        return (y + Conv(outputs, ops, size=1, down=True, linear=True, name="skip")(x)) * math.sqrt(0.5)
+        first = Conv(inputs, ops, clamp, name="conv0")(x)
+        y = second = Conv(outputs, ops, clamp, down=True, name="conv1")(first)
+        if self.architecture.discriminator == "resnet":
+            y = (y + Conv(outputs, ops, size=1, down=True, linear=True, name="skip")(x)) * math.sqrt(0.5)
+        return y, first, second
 
 
 class Head(nn.Module):

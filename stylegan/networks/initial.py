@@ -10,7 +10,7 @@ from stylegan.networks.mapping import LR_MULTIPLIER
 
 def initial_parameters(shapes: Any, rng: np.random.Generator) -> dict[str, Any]:
     def draw(path: tuple[Any, ...], leaf: Any) -> np.ndarray:
-        network, *_, layer, name = (entry.key for entry in path)
+        network, layer, name = path[0].key, path[-2].key, path[-1].key
         if name not in ("weight", "const"):
             return np.full(leaf.shape, layer == "affine", np.float32)
         is_slowed = network == "mapping" and layer != "embed"

@@ -10,6 +10,7 @@ from stylegan.parallel.devices import (
     on_devices,
     on_local_devices,
     own_part,
+    own_places,
     replicate,
     sample_indices,
     shard,
@@ -17,17 +18,23 @@ from stylegan.parallel.devices import (
     unreplicate,
 )
 from stylegan.parallel.hosts import (
+    first_host_only,
     host_count,
     host_index,
     host_share,
     is_main_process,
     join_hosts,
     on_every_host,
+    on_first_host,
 )
+from stylegan.parallel.replicas import drifted, from_first_host
 
 __all__ = [
     "AXIS",
     "device_count",
+    "drifted",
+    "first_host_only",
+    "from_first_host",
     "gather",
     "has_device_axis",
     "host_count",
@@ -39,8 +46,10 @@ __all__ = [
     "local_device_count",
     "on_devices",
     "on_every_host",
+    "on_first_host",
     "on_local_devices",
     "own_part",
+    "own_places",
     "replicate",
     "sample_indices",
     "shard",

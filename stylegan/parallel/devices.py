@@ -7,6 +7,8 @@ from typing import Any, TypeVar
 import jax
 import numpy as np
 
+from stylegan.parallel.hosts import host_count, host_index
+
 Tree = TypeVar("Tree")
 AXIS = "devices"
 
@@ -92,6 +94,12 @@ def shard(tree: Tree, rounds: int = 1) -> Tree:
         return leaf.reshape(rounds, devices, len(leaf) // rounds // devices, *leaf.shape[1:]).swapaxes(0, 1)
 
     return jax.tree.map(deal, tree)
+
+
+def own_places(rounds: int, size: int) -> np.ndarray:
+    """The places in the global batch of this host's samples, in the order in which `shard` takes them."""
+    places = np.arange(rounds * device_count() * size).reshape(rounds, host_count(), -1)
+    return places[:, host_index()].reshape(-1)
 
 
 def sample_indices(rounds: int, size: int) -> jax.Array:

@@ -3,12 +3,16 @@
 Every host must make the same calls in the same order, since each call waits for all of them.
 """
 
+import functools
 import json
-from typing import Any
+from collections.abc import Callable
+from typing import Any, ParamSpec
 
 import jax
 import numpy as np
 from jax.experimental import multihost_utils
+
+Arguments = ParamSpec("Arguments")
 
 
 def host_count() -> int:
@@ -22,6 +26,17 @@ def host_index() -> int:
 def is_main_process() -> bool:
     """Whether this is the process that writes files."""
     return host_index() == 0
+
+
+def first_host_only(action: Callable[Arguments, None]) -> Callable[Arguments, None]:
+    """Make `action` do nothing on the other hosts. They do not wait for it."""
+
+    @functools.wraps(action)
+    def guarded(*arguments: Arguments.args, **named: Arguments.kwargs) -> None:
+        if is_main_process():
+            action(*arguments, **named)
+
+    return guarded
 
 
 def host_share(count: int) -> range:
@@ -42,6 +57,11 @@ def on_every_host(value: Any) -> list[Any]:
     if host_count() == 1:
         return [value]
     return [json.loads(part) for part in _all_bytes(json.dumps(value).encode())]
+
+
+def on_first_host(function: Callable[[], Any]) -> Any:
+    """Call `function` on host 0 alone, and give every host its result, which is anything that JSON holds."""
+    return on_every_host(function() if is_main_process() else None)[0]
 
 
 def _all_bytes(content: bytes) -> list[bytes]:

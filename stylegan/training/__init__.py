@@ -2,6 +2,7 @@
 
 from stylegan.config import Config
 from stylegan.console import showing_notices
+from stylegan.errors import InputError
 from stylegan.training.stopping import Stopper
 
 
@@ -16,6 +17,8 @@ def train(config: Config, *, go_back_to: int | None = None) -> None:
         Stopped: After a signal or `train.max_minutes`, once the state is saved.
         StyleGANError: With a message for the user.
     """
+    if not isinstance(config, Config):
+        raise InputError(f"train takes a Config, not a {type(config).__name__}. Make one with stylegan.load_config.")
     with Stopper() as stopper, showing_notices():
         from stylegan.training.loop import run
 

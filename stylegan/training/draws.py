@@ -14,6 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from stylegan import augment
 from stylegan.training.recipe import Recipe
 
 
@@ -36,6 +37,8 @@ class Draws(NamedTuple):
     cutoff: Array  # [N]; the number of styles where a sample is not mixed
     noise: list[Array]  # [N, h, w] for each layer
     direction: Array | None  # [N, H, W, C], for path length only
+    choice: Array | None = None  # [N], uniform: in adaptation, which anchor, or which layer to compare
+    chances: Array | None = None  # [N, 2, augment.CHANCES], uniform: for augmenting the fake, and the real image
 
 
 Draw = Callable[[Recipe, Array, Phase, Array], Draws]
@@ -55,9 +58,10 @@ def random_draws(recipe: Recipe, step: Array, phase: Phase, indices: Array) -> D
         parts = jnp.split(jax.random.normal(normal_key, (ends[-1],)), ends[:-1])
         z, z_mixed, *noise = (part.reshape(shape) for part, shape in zip(parts, shapes, strict=True))
         direction = noise.pop() if phase == Phase.PATH_LENGTH else None
-        whether, where = jax.random.uniform(uniform_key, (2,))
+        uniform = jax.random.uniform(uniform_key, (3 + 2 * augment.CHANCES,))
+        (whether, where, choice), chances = uniform[:3], uniform[3:].reshape(2, -1)
         styles = architecture.num_styles
         cutoff = jnp.where(whether < recipe.style_mixing, 1 + (where * (styles - 1)).astype(jnp.int32), styles)
-        return Draws(z, z_mixed, cutoff, noise, direction)
+        return Draws(z, z_mixed, cutoff, noise, direction, choice, chances)
 
     return jax.vmap(draw)(indices)

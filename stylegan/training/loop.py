@@ -1,21 +1,19 @@
-"""A run from start to end: restore or start, then step, report, save, stop."""
+"""A run from start to end: restore or start, then step, report, save, evaluate, stop."""
 
+import contextlib
 import logging
-
-import jax
+from collections.abc import Iterator
 
 from stylegan import parallel, runtime
 from stylegan.config import Config
-from stylegan.console import progress
-from stylegan.data import batches
+from stylegan.data import Batch
 from stylegan.errors import StyleGANError
-from stylegan.training.plan import Plan, Progress, continued, last_step, make_plan
-from stylegan.training.previews import Previews
+from stylegan.training.agreement import Agreement, among_hosts
+from stylegan.training.evaluating import evaluate, evaluation_is_due
+from stylegan.training.launch import Launch, launch
 from stylegan.training.reporting import Reporter
-from stylegan.training.run_folder import RunFolder
-from stylegan.training.saving import restore_or_start, save_last, save_periodic
+from stylegan.training.saving import Saving
 from stylegan.training.state import State
-from stylegan.training.step import TrainingStep
 from stylegan.training.stopping import Stopper
 
 log = logging.getLogger(__name__)
@@ -25,58 +23,49 @@ _MEMORY_ADVICE = "Set a smaller train.micro_batch, or train.remat to true. Both 
 
 def run(config: Config, stopper: Stopper, go_back_to: int | None = None) -> None:
     """Train until the run is finished, or raise `Stopped`. `go_back_to` is an earlier step, or 0 to start over."""
-    folder = RunFolder(config)
-    so_far = Progress.read(folder.checkpoints, go_back_to)
-    if go_back_to is None:
-        folder.check_checkpoints_are_its_own(so_far)
-    config = continued(config, so_far)
-    if so_far and go_back_to is None and so_far.step >= last_step(config, so_far.step, so_far.images_seen):
-        log.info("The run is finished, at step %d. Raise train.steps or train.kimg to go on.", so_far.step)
-        return
-
-    plan = make_plan(config, so_far)
-    runtime.cache_compilations()
-    with folder.claim(), runtime.explaining_out_of_memory(_MEMORY_ADVICE):
-        if go_back_to is not None:
-            folder.go_back(go_back_to)
-            stopper.advice = "To continue, run the command again without --go-back-to or --start-over."
-        _train(plan, folder, stopper, *restore_or_start(plan, folder))
-
-
-def _train(plan: Plan, folder: RunFolder, stopper: Stopper, state: State, seconds: float) -> None:
-    config, recipe = plan.config, plan.recipe
-    step, images_seen = (int(parallel.unreplicate(count)) for count in (state.step, state.images_seen))
-    end = last_step(config, step, images_seen)
-    folder.begin(config, step)
-    take_step, previews = TrainingStep(recipe), Previews(recipe, plan.dataset, state)
-    with batches(plan.dataset, seed=config.seed, start=0, batch=recipe.batch, mirror=False) as data:
-        _compile([*take_step.programs(state, next(data)), previews.program(state)])
-
-    reporter = Reporter(config, folder, previews, state, end, seconds)
-    stream = batches(plan.dataset, seed=config.seed, start=images_seen, batch=recipe.batch, mirror=config.data.mirror)
-    with stream as data, reporter.display:
-        stopper.begin_training(config.train.max_minutes)
-        while step < end:
-            try:
-                batch = next(data)
-            except StyleGANError as error:
-                raise StyleGANError(f"{error} Saved {save_last(plan, folder, state, reporter.seconds)}.") from error
-            state, step = take_step(state, batch, step), step + 1
-            reporter.after_step(state, step)
-            if step == end or stopper.reason():
-                break
-            if folder.checkpoints.due(step):
-                save_periodic(plan, folder, state, reporter.seconds)
-        saved = save_last(plan, folder, state, reporter.seconds)
-
-    if step < end:
-        log.info("Stopped by %s. Saved %s. %s", stopper.reason(), saved, stopper.advice)
+    with among_hosts(config, stopper), runtime.explaining_out_of_memory(_MEMORY_ADVICE), contextlib.ExitStack() as held:
+        launched = launch(config, stopper, go_back_to, held)
+        is_finished = launched is None or _train(launched, stopper)
+    if not is_finished:
         raise stopper.stopped()
-    log.info("Finished at step %d. Saved %s.\nThe newest pictures are in %s.", step, saved, folder.preview(step))
 
 
-def _compile(programs: list[runtime.Program]) -> None:
-    """All before the first step, so that a signal never finds unsaved work waiting for the compiler."""
-    log.info("Compiling for %d %s device(s).", parallel.device_count(), jax.default_backend().upper())
-    with progress("Compiling", len(programs)) as advance:
-        runtime.compile_ahead(programs, advance)
+def _train(run: Launch, stopper: Stopper) -> bool:
+    """Returns whether the run is finished."""
+    config, checkpoints, state, step, end = run.plan.config, run.folder.checkpoints, run.state, run.step, run.end
+
+    def evaluation_waits() -> bool:
+        return evaluation_is_due(config, saving.evaluation, step, end)
+
+    with run.batches() as data, Reporter(run) as reporter:
+        saving = Saving(run.plan, checkpoints, reporter, run.evaluation)
+        agreement = Agreement(config, stopper, checkpoints, step)
+        stopper.begin_training(config.train.max_minutes)
+        while not agreement.stop:
+            if run.scorer and evaluation_waits():
+                evaluate(run.scorer, state, step, saving, agreement)
+            if step >= end or agreement.stop:
+                break
+            state, step = run.take_step(state, _next_batch(data, state, saving), step), step + 1
+            reporter.after_step(state, step, must_log=evaluation_waits())
+            is_due = agreement.save_is_due(state, step) and step < end
+            if (is_due or evaluation_waits()) and not agreement.stop:
+                saving.periodic(state)
+        saved = saving.last(state)
+
+    if step < end or evaluation_waits():
+        log.info("Stopped by %s. Saved %s. %s", agreement.stop, saved, stopper.advice)
+        return False
+    log.info(
+        "Finished at step %d. Saved %s.\nSee %s, and %s.", step, saved, run.folder.preview(step), run.folder.report
+    )
+    return True
+
+
+def _next_batch(data: Iterator[Batch], state: State, saving: Saving) -> Batch:
+    try:
+        return next(data)
+    except StyleGANError as error:
+        if parallel.host_count() > 1:
+            raise  # A save needs the other hosts, which are already inside the step.
+        raise StyleGANError(f"{error} Saved {saving.last(state)}.") from error

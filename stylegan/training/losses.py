@@ -1,7 +1,6 @@
 """StyleGAN2's four losses. Each is a pure function that gives a value for each sample, and figures to report."""
 
 import math
-from collections.abc import Mapping
 from typing import Any
 
 import jax
@@ -10,35 +9,36 @@ from jax import Array
 from jax.nn import softplus
 
 from stylegan import parallel
+from stylegan.training.critic import Critic, Params
 from stylegan.training.draws import Draws
 from stylegan.training.recipe import Recipe
 
-Params = Mapping[str, Any]
 Loss = tuple[Array, dict[str, Array]]
 PL_MEAN_RATE = 0.01
 
 
-def generator_loss(recipe: Recipe, params_G: Params, params_D: Params, draws: Draws, labels: Array) -> Loss:
+def generator_loss(recipe: Recipe, params_G: Params, critic: Critic, draws: Draws, labels: Array) -> Loss:
     """Non-saturating logistic loss: −log σ(D(G(z)))."""
     ws, w = mixed_styles(recipe, params_G, draws, labels)
-    loss = softplus(-_logits(recipe, params_D, _synthesise(recipe, params_G, ws, draws), labels))
+    loss = softplus(-critic.of_fakes(_synthesise(recipe, params_G, ws, draws), labels, draws)).mean(axis=1)
     return loss, {"loss/G": loss, "w": w}
 
 
 def discriminator_loss(
-    recipe: Recipe, params_D: Params, params_G: Params, draws: Draws, fake_labels: Array, reals: Array, labels: Array
+    recipe: Recipe, critic: Critic, params_G: Params, draws: Draws, fake_labels: Array, reals: Array, labels: Array
 ) -> Loss:
     """Logistic loss: −log σ(D(x)) − log(1 − σ(D(G(z))))."""
     ws, w = mixed_styles(recipe, params_G, draws, fake_labels)
-    fake = _logits(recipe, params_D, _synthesise(recipe, params_G, ws, draws), fake_labels)
-    real = _logits(recipe, params_D, reals, labels)
-    loss = softplus(-real) + softplus(fake)
-    return loss, {"loss/D": loss, "logits/real": real, "logits/fake": fake, "w": w}
+    fake = critic.of_fakes(_synthesise(recipe, params_G, ws, draws), fake_labels, draws)
+    real = critic.of_reals(reals, labels, draws)
+    loss = (softplus(-real) + softplus(fake)).mean(axis=1)
+    logits = {"logits/real": real, "logits/fake": fake, "signs/real": jnp.sign(real)}
+    return loss, {"loss/D": loss, "w": w} | {name: values.mean(axis=1) for name, values in logits.items()}
 
 
-def r1_penalty(recipe: Recipe, params_D: Params, reals: Array, labels: Array) -> Loss:
-    """γ/2 · ‖∇ₓ D(x)‖² (Mescheder et al. 2018)."""
-    gradient = jax.grad(lambda images: _logits(recipe, params_D, images, labels).sum())(reals)
+def r1_penalty(recipe: Recipe, critic: Critic, draws: Draws, reals: Array, labels: Array) -> Loss:
+    """γ/2 · ‖∇ₓ D(x)‖², through the augmentation (Mescheder et al. 2018)."""
+    gradient = jax.grad(lambda images: critic.of_reals(images, labels, draws).sum())(reals)
     penalty = recipe.r1_gamma / 2 * jnp.square(gradient).sum(axis=(1, 2, 3))
     return penalty, {"loss/r1": penalty}
 
@@ -75,7 +75,3 @@ def mixed_styles(recipe: Recipe, params_G: Params, draws: Draws, labels: Array) 
 
 def _synthesise(recipe: Recipe, params_G: Params, ws: Array, draws: Draws) -> Any:
     return recipe.generator.apply({"params": params_G}, ws, draws.noise, method="synthesise")
-
-
-def _logits(recipe: Recipe, params_D: Params, images: Array, labels: Array) -> Any:
-    return recipe.discriminator.apply({"params": params_D}, images, labels)

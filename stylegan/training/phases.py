@@ -15,10 +15,12 @@ from jax import Array
 from jax.flatten_util import ravel_pytree
 
 from stylegan import parallel
+from stylegan.augment import controller
 from stylegan.images import from_pixels
-from stylegan.training import losses
+from stylegan.training import adaptation, losses
+from stylegan.training.critic import Critic, Params
 from stylegan.training.draws import Draw, Phase, random_draws
-from stylegan.training.losses import Loss, Params
+from stylegan.training.losses import Loss
 from stylegan.training.recipe import Recipe
 from stylegan.training.state import STATISTICS, State
 
@@ -42,33 +44,45 @@ class Phases:
             **({Phase.R1: recipe.r1_interval} if recipe.r1_gamma else {}),
         }
 
+    def loss(self, phase: Phase, state: State, params: Params, indices: Array, inputs: dict[str, Array]) -> Loss:
+        """A phase's loss for the samples at `indices`, as a function of the `params` that it trains."""
+        recipe, draws = self.recipe, self.draw(self.recipe, state.step, phase, indices)
+        if phase == Phase.PATH_LENGTH:
+            counted = indices < recipe.pl_batch
+            return losses.path_length_penalty(recipe, params, draws, inputs["fake_labels"], state.pl_mean, counted)
+
+        critic = Critic(recipe, state.state_D.params if phase.trains_G else params, state.augment["p"])
+        if phase == Phase.R1:
+            return losses.r1_penalty(recipe, critic, draws, from_pixels(inputs["reals"]), inputs["labels"])
+        if recipe.adapt.enabled:
+            draws, critic = adaptation.by_turns(recipe, state, draws, critic)
+        if phase == Phase.DISCRIMINATOR:
+            reals, labels = from_pixels(inputs["reals"]), inputs["labels"]
+            params_G = state.state_G.params
+            return losses.discriminator_loss(recipe, critic, params_G, draws, inputs["fake_labels"], reals, labels)
+
+        loss, figures = losses.generator_loss(recipe, params, critic, draws, inputs["fake_labels"])
+        if state.params_source_G is None:
+            return loss, figures
+        # Its latents come after the batch's, and are the same on every device.
+        extra = self.draw(recipe, state.step, phase, recipe.batch + jnp.arange(adaptation.COMPARED))
+        consistency = jnp.full_like(loss, adaptation.consistency_loss(recipe, params, state.params_source_G, extra))
+        return loss + consistency, figures | {"loss/consistency": consistency}
+
     def gradients(self, phase: Phase, state: State, inputs: dict[str, Array]) -> tuple[Params, Means]:
         """The gradient of a phase's mean loss over all devices and rounds, and the means of what the loss reports."""
-        recipe, params_G, params_D = self.recipe, state.state_G.params, state.state_D.params
-        count = recipe.pl_batch if phase == Phase.PATH_LENGTH else recipe.batch
-
-        def loss(
-            params: Params, indices: Array, fake_labels: Any = None, reals: Any = None, labels: Any = None
-        ) -> Loss:
-            if phase == Phase.R1:
-                return losses.r1_penalty(recipe, params, from_pixels(reals), labels)
-            draws = self.draw(recipe, state.step, phase, indices)
-            if phase == Phase.GENERATOR:
-                return losses.generator_loss(recipe, params, params_D, draws, fake_labels)
-            if phase == Phase.PATH_LENGTH:
-                return losses.path_length_penalty(recipe, params, draws, fake_labels, state.pl_mean, indices < count)
-            return losses.discriminator_loss(recipe, params, params_G, draws, fake_labels, from_pixels(reals), labels)
+        count = self.recipe.pl_batch if phase == Phase.PATH_LENGTH else self.recipe.batch
 
         def share_of_mean(params: Params, indices: Array, inputs: dict[str, Array]) -> Loss:
             # Samples past the count only pad a half batch that does not divide among the devices.
             weights = (indices < count) / count
-            return jax.tree.map(
-                lambda values: jnp.tensordot(weights, values, 1, precision="highest"), loss(params, indices, **inputs)
-            )
+            of_samples = self.loss(phase, state, params, indices, inputs)
+            return jax.tree.map(lambda values: jnp.tensordot(weights, values, 1, precision="highest"), of_samples)
 
         indices = parallel.sample_indices(*jax.tree.leaves(inputs)[0].shape[:2])
-        one_round = functools.partial(jax.grad(share_of_mean, has_aux=True), params_G if phase.trains_G else params_D)
-        with recipe.compute.true_float32():
+        params = (state.state_G if phase.trains_G else state.state_D).params
+        one_round = functools.partial(jax.grad(share_of_mean, has_aux=True), params)
+        with self.recipe.compute.true_float32():
             return parallel.total(_sum_over_rounds(one_round, indices, inputs))
 
     def update(self, phase: Phase, state: State, inputs: dict[str, Array]) -> tuple[State, Array]:
@@ -84,7 +98,11 @@ class Phases:
             "statistics": state.statistics | {name: means[name] for name in STATISTICS if name in means},
         }
         if "w" in means:
-            changes["w_avg"] = _toward(state.w_avg, means["w"], W_AVG_RATE)
+            # Latents near the anchors are not typical ones.
+            typical = phase == Phase.PATH_LENGTH or jnp.logical_not(adaptation.is_anchored(self.recipe, state))
+            changes["w_avg"] = _toward(state.w_avg, means["w"], W_AVG_RATE * typical)
+        if "signs/real" in means and self.recipe.augment.mode == "ada":
+            changes["augment"] = controller.observe(state.augment, means["signs/real"])
         if "length" in means:
             changes["pl_mean"] = _toward(state.pl_mean, means["length"], losses.PL_MEAN_RATE)
 
@@ -96,12 +114,18 @@ class Phases:
         ), finite
 
     def finish(self, state: State) -> State:
-        """Move the generator's average, and count the step."""
+        """Move the generator's average and the probability of augmenting, and count the step."""
         recipe = self.recipe
         half_life = jnp.float32(recipe.ema_kimg * 1000)
         if recipe.ema_rampup is not None:
             half_life = jnp.clip(state.images_seen * recipe.ema_rampup, 1e-8, half_life)
         rate = -jnp.expm1(jnp.log(0.5) * recipe.batch / half_life)
+        if recipe.augment.mode == "ada":
+            assert recipe.augment.kimg is not None
+            speed = recipe.batch / (recipe.augment.kimg * 1000)
+            state = state.replace(
+                augment=controller.adjust(state.augment, state.step + 1, recipe.augment.target, speed)
+            )
         return state.replace(
             params_ema_G=jax.tree.map(functools.partial(_toward, rate=rate), state.params_ema_G, state.state_G.params),
             # A penalty that has been turned off cannot end its own run of skips.

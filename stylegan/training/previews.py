@@ -1,12 +1,15 @@
-"""Grids of the same latents through the averaged generator, so that a run's pictures can be compared."""
+"""Grids of the same latents through the averaged generator, and of real images, so that pictures can be compared."""
 
-from typing import Any
+import functools
 
+import jax
 import numpy as np
+from jax import Array
 
 from stylegan import images, parallel, runtime
+from stylegan.augment import CHANCES, augment
 from stylegan.data import Dataset
-from stylegan.inference.generator import WEIGHTS, Sampler
+from stylegan.inference.sampler import Sampler
 from stylegan.training.recipe import Recipe
 from stylegan.training.state import State
 
@@ -15,32 +18,44 @@ _MOST_PIXELS_A_SIDE = 2048
 
 
 class Previews:
-    def __init__(self, recipe: Recipe, dataset: Dataset, state: State) -> None:
+    """Each picture is uint8 [cells, H, W, C], until `grid` lays it out."""
+
+    def __init__(self, recipe: Recipe, dataset: Dataset) -> None:
         info = dataset.info
         rows, self._columns = (
             min(max(_MOST_PIXELS_A_SIDE // side, 2), _MOST_CELLS_A_SIDE) for side in (info.height, info.width)
         )
-        cells = np.arange(rows * self._columns)
-        self._reals = cells * len(dataset) // len(cells)
-        self._dataset, self._sampler = dataset, Sampler(recipe.architecture, recipe.compute)
-        self._z = np.asarray(parallel.unreplicate(state.z_preview))[cells]
+        self._cells = rows * self._columns
+        chosen = np.arange(self._cells) * len(dataset) // self._cells
+        self.reals = dataset.images(chosen)  # as the networks get them, from all through the data set
+        self.sampler = Sampler(recipe.architecture, recipe.compute)
+        self.augments = recipe.augment.mode != "none"
+        self._augment = jax.jit(functools.partial(_augmented, tuple(recipe.augment.groups)))
+        self._chances = np.random.default_rng(recipe.seed).random((self._cells, CHANCES), np.float32)
         if info.class_names:
             class_of_row = np.arange(rows) * min(info.label_dim, rows) // rows
             self._labels = class_of_row.repeat(self._columns)[:, None] == np.arange(info.label_dim)
         else:
-            self._labels = dataset.labels(self._reals)
+            self._labels = dataset.labels(chosen)
 
-    def program(self, state: State) -> runtime.Program:
-        return self._sampler.program(_weights(state))
+    def programs(self, state: State) -> list[runtime.Program]:
+        augmenting = self._augment, (self.reals[: self._columns], self._chances[: self._columns], np.float32(0))
+        return [self.sampler.program(state.average()), *([augmenting] if self.augments else [])]
 
     def fakes(self, state: State) -> np.ndarray:
         """With classes, each row shows one."""
-        return images.grid(self._sampler(_weights(state), self._z, self._labels), self._columns)
+        z = np.asarray(parallel.unreplicate(state.z_preview))[: self._cells]
+        return self.sampler(state.average(), z, self._labels)
 
-    def reals(self) -> np.ndarray:
-        """Training images as the networks get them, from all through the data set."""
-        return images.grid(self._dataset.images(self._reals), self._columns)
+    def augmented(self, state: State) -> np.ndarray:
+        """The reals as the discriminator sees them at the present p."""
+        p = np.float32(parallel.unreplicate(state.augment["p"]))
+        rows = (slice(start, start + self._columns) for start in range(0, self._cells, self._columns))
+        return np.concatenate([self._augment(self.reals[row], self._chances[row], p) for row in rows])
+
+    def grid(self, cells: np.ndarray) -> np.ndarray:
+        return images.grid(cells, self._columns)
 
 
-def _weights(state: State) -> dict[str, Any]:
-    return {name: getattr(state, name) for name in WEIGHTS}
+def _augmented(groups: tuple[str, ...], pixels: Array, chances: Array, p: Array) -> Array:
+    return images.to_pixels(augment(images.from_pixels(pixels), chances, p, groups))

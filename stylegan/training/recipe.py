@@ -7,6 +7,7 @@ import optax
 
 from stylegan.config import Config
 from stylegan.config.sizes import parse_size
+from stylegan.config.small_data import AdaptConfig, AugmentConfig
 from stylegan.networks.architecture import Architecture
 from stylegan.networks.compute import Compute
 from stylegan.networks.discriminator import Discriminator
@@ -31,6 +32,9 @@ class Recipe:
     style_mixing: float
     ema_kimg: float
     ema_rampup: float | None
+    augment: AugmentConfig = dataclasses.field(default_factory=lambda: AugmentConfig(mode="none"))
+    adapt: AdaptConfig = dataclasses.field(default_factory=AdaptConfig)
+    freeze_d: int = 0
 
     @classmethod
     def from_config(cls, config: Config, label_dim: int) -> "Recipe":
@@ -39,6 +43,7 @@ class Recipe:
         width, height = parse_size(config.data.resolution)
         architecture = Architecture(width, height, config.data.channels, label_dim, **config.model.model_dump())
         numbers: dict[str, Any] = config.train.model_dump(include={field.name for field in dataclasses.fields(cls)})
+        numbers |= {"augment": config.augment, "adapt": config.adapt, "freeze_d": config.init.freeze_d or 0}
         return cls(architecture, Compute.for_device(config.train.precision, config.train.remat), config.seed, **numbers)
 
     @property

@@ -1,4 +1,4 @@
-"""The files of a run, other than its checkpoints."""
+"""The files of a run, other than its checkpoints. Only host 0 touches them."""
 
 import contextlib
 import itertools
@@ -9,23 +9,25 @@ from pathlib import Path
 
 import yaml
 
+from stylegan import parallel
 from stylegan.checkpoint import Checkpointer
 from stylegan.config import Config
 from stylegan.config.loading import to_yaml
 from stylegan.errors import InputError, StyleGANError
 from stylegan.files import PARTIAL, sole_writer, write_atomically
 from stylegan.tracking.history import History
-from stylegan.training.plan import Progress
+from stylegan.training.origin import Progress
 
 log = logging.getLogger(__name__)
 
 _HEADER = b"# The resolved config of this run. It is written again at each start.\n"
+_OF_THE_WHOLE_RUN = "events.jsonl", "report.html", "tensorboard", "wandb"
 
 
 class RunFolder:
     def __init__(self, config: Config) -> None:
         self.path = Path(config.run_dir)
-        self.samples = self.path / "samples"
+        self.samples, self.report = self.path / "samples", self.path / "report.html"
         self._config_file, self._metrics_file = self.path / "config.yaml", self.path / "metrics.jsonl"
         self.history = History(self._metrics_file)
         settings = config.checkpoint
@@ -39,6 +41,7 @@ class RunFolder:
     def preview(self, step: int) -> Path:
         return self.samples / f"step{step:07d}.png"
 
+    @parallel.first_host_only
     def check_checkpoints_are_its_own(self, so_far: Progress | None) -> None:
         """Refuse a `checkpoint.dir` that is behind where the run kept its checkpoints before, or is another run's."""
         step = so_far.step if so_far else 0
@@ -63,12 +66,14 @@ class RunFolder:
         """Be the folder's only trainer."""
         refusal = f"Another trainer is running in {self.path}. Stop it first, or choose another run_dir."
         with contextlib.ExitStack() as held:
-            with self._explaining_write_errors(InputError):
-                self.samples.mkdir(parents=True, exist_ok=True)
-                held.enter_context(sole_writer(self.path / ".lock", refusal))
+            if parallel.is_main_process():
+                with self._explaining_write_errors(InputError):
+                    self.samples.mkdir(parents=True, exist_ok=True)
+                    held.enter_context(sole_writer(self.path / ".lock", refusal))
             held.enter_context(self.checkpoints)
             yield
 
+    @parallel.first_host_only
     def begin(self, config: Config, step: int) -> None:
         """Record the config, and clear away what a killed run wrote after its checkpoint at `step`."""
         with self._explaining_write_errors(StyleGANError):
@@ -82,6 +87,7 @@ class RunFolder:
             for partial in (*self.path.glob(PARTIAL), *self.samples.glob(PARTIAL)):
                 partial.unlink()
 
+    @parallel.first_host_only
     def go_back(self, step: int) -> None:
         """Make `step` the run's newest, or with 0 start it afresh. All that is later moves to subfolders."""
         if step:
@@ -102,6 +108,9 @@ class RunFolder:
         self.history.continue_from(step)
         for path in self.samples.glob("step*.png"):
             if path.name > self.preview(step).name:
+                path.rename(archive / path.name)
+        if step == 0:
+            for path in filter(Path.exists, (self.path / name for name in _OF_THE_WHOLE_RUN)):
                 path.rename(archive / path.name)
         return archive
 

@@ -1,62 +1,61 @@
-"""Between the trainer's state and its checkpoints."""
+"""From the trainer's state to its checkpoints. Every host makes the same calls, and host 0 writes."""
 
 import dataclasses
 import datetime
-import logging
+import time
 from typing import Any
 
 import jax
-import numpy as np
 
 from stylegan import parallel
+from stylegan.checkpoint import Checkpointer
+from stylegan.checkpoint.snapshot import check_replicas
 from stylegan.training import health
 from stylegan.training.plan import Plan
-from stylegan.training.run_folder import RunFolder
-from stylegan.training.state import State, initial_state, state_template
+from stylegan.training.reporting import Reporter
+from stylegan.training.state import State
 
-log = logging.getLogger(__name__)
-
-
-def restore_or_start(plan: Plan, folder: RunFolder) -> tuple[State, float]:
-    """The replicated state, and the seconds that it has trained for."""
-    template = state_template(plan.recipe)
-    restored = folder.checkpoints.restore(template=template.entries())
-    if restored is None:
-        log.info("Starting a new run in %s.", folder.path)
-        return parallel.replicate(initial_state(template, plan.config.seed)), 0
-    log.info("Resuming from step %d: %s.", restored.step, restored.path)
-    if (before := restored.meta.get("platform", _platform(plan))) != _platform(plan):
-        log.info("It ran on %s, and now on %s, so it will round differently.", before, _platform(plan))
-    entries = {name: restored.extras[name] for name in template.entries()}
-    step: Any = parallel.replicate(np.int32(restored.step))
-    return State(step=step, **entries), restored.meta.get("seconds", 0)
+BEST = "best"
 
 
-def save_periodic(plan: Plan, folder: RunFolder, state: State, seconds: float) -> None:
-    """While the weights are in doubt this does nothing, and the save stays due."""
-    if not health.in_doubt(state):
-        _save(plan, folder, state, seconds)
+@dataclasses.dataclass
+class Saving:
+    plan: Plan
+    checkpoints: Checkpointer
+    reporter: Reporter
+    evaluation: dict[str, Any]  # what evaluating has found so far, which is saved beside the state
+
+    def periodic(self, state: State) -> None:
+        """While the weights are in doubt this does nothing, and the save stays due."""
+        if not health.in_doubt(state):
+            self._save(state)
+
+    def best(self, state: State) -> str:
+        return self._save(state, name=BEST, required=True)
+
+    def last(self, state: State) -> str:
+        """Weights in doubt go to a named file, which a resume takes but which rotates no good checkpoint out."""
+        health.check(state, int(parallel.unreplicate(state.step)))
+        return self._save(state, name="in-doubt" if health.in_doubt(state) else None, required=True)
+
+    def _save(self, state: State, **options: Any) -> str:
+        step, started = int(parallel.unreplicate(state.step)), time.monotonic()
+        check_replicas(state.entries(), step, between_hosts=True)
+        descriptions = {
+            "config": self.plan.config.model_dump(),
+            "architecture": dataclasses.asdict(self.plan.recipe.architecture),
+            "dataset": self.plan.dataset.info.to_dict(),
+            **({"evaluation": self.evaluation} if self.evaluation else {}),
+        }
+        date = datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds")
+        meta = self.reporter.meta() | {"date": date, "platform": platform(self.plan)}
+        path = self.checkpoints.save(step, state.entries() | descriptions, meta=meta, **options)
+        self.reporter.after_save(time.monotonic() - started)
+        return path
 
 
-def save_last(plan: Plan, folder: RunFolder, state: State, seconds: float) -> str:
-    """Weights in doubt go to a named file, which a resume takes but which rotates no good checkpoint out."""
-    health.check(state, int(parallel.unreplicate(state.step)))
-    return _save(plan, folder, state, seconds, name="in-doubt" if health.in_doubt(state) else None, required=True)
-
-
-def _save(plan: Plan, folder: RunFolder, state: State, seconds: float, **options: Any) -> str:
-    descriptions = {
-        "config": plan.config.model_dump(),
-        "architecture": dataclasses.asdict(plan.recipe.architecture),
-        "dataset": plan.dataset.info.to_dict(),
-    }
-    date = datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds")
-    meta = {"seconds": seconds, "date": date, "platform": _platform(plan)}
-    step = int(parallel.unreplicate(state.step))
-    return folder.checkpoints.save(step, state.entries() | descriptions, meta=meta, **options)
-
-
-def _platform(plan: Plan) -> str:
+def platform(plan: Plan) -> str:
     """What a bit-for-bit resume depends on, beyond the state."""
     devices = f"{parallel.device_count()} × {jax.local_devices()[0].device_kind}"
-    return f"{devices} in {plan.recipe.compute.precision} with JAX {jax.__version__}"
+    hosts = f" on {parallel.host_count()} hosts" if parallel.host_count() > 1 else ""
+    return f"{devices}{hosts} in {plan.recipe.compute.precision} with JAX {jax.__version__}"

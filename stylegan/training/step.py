@@ -39,20 +39,27 @@ class TrainingStep:
         jax.block_until_ready(finite[Phase.GENERATOR])
         return state
 
+    @property
+    def places(self) -> np.ndarray:
+        """The samples of each batch that this host loads."""
+        return parallel.own_places(*self._rounds_and_size(Phase.DISCRIMINATOR))
+
     def inputs(self, phase: Phase, batch: Batch) -> dict[str, np.ndarray]:
         """What a phase needs of the batch, as [devices, rounds, size, ...]."""
-        recipe, devices = self._recipe, parallel.device_count()
-        size = min(recipe.micro_batch or recipe.batch, recipe.batch // devices)
-        count = recipe.batch
-        if phase == Phase.PATH_LENGTH:
-            size, count = math.ceil(size / 2), recipe.pl_batch
-        rounds = math.ceil(count / (size * devices))
+        rounds, size = self._rounds_and_size(phase)
         inputs: dict[str, np.ndarray] = {} if phase.trains_G else {"reals": batch.images, "labels": batch.labels}
         if phase != Phase.R1:
-            inputs["fake_labels"] = batch.fake_labels[: rounds * devices * size, phase]
+            inputs["fake_labels"] = batch.fake_labels[parallel.own_places(rounds, size), phase]
         return parallel.shard(inputs, rounds)
 
     def programs(self, state: State, batch: Batch) -> list[Program]:
         """Every compiled function of a step, for compiling ahead of time on batches like this one."""
         updates = [(update, (state, self.inputs(phase, batch))) for phase, update in self._updates.items()]
         return [*updates, (self._finish, (state,))]
+
+    def _rounds_and_size(self, phase: Phase) -> tuple[int, int]:
+        recipe, devices = self._recipe, parallel.device_count()
+        size, count = min(recipe.micro_batch or recipe.batch, recipe.batch // devices), recipe.batch
+        if phase == Phase.PATH_LENGTH:
+            size, count = math.ceil(size / 2), recipe.pl_batch
+        return math.ceil(count / (size * devices)), size

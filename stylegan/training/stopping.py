@@ -5,6 +5,7 @@ import os
 import signal
 import threading
 import time
+from collections.abc import Callable
 from typing import Any, NoReturn, Self
 
 TRY_AGAIN = 75  # EX_TEMPFAIL
@@ -30,6 +31,7 @@ class Stopper:
         self._received: signal.Signals | None = None
         self._interrupted = False
         self.advice = "Run the same command to continue."
+        self.leave_with: Callable[[int, str], NoReturn] | None = None  # takes the other hosts along
         self._previous: dict[signal.Signals, Any] = {}
 
     def __enter__(self) -> Self:
@@ -70,9 +72,12 @@ class Stopper:
             _say("\nSaving after this step. Press Ctrl-C again to leave at once.")
 
     def _leave(self, message: str) -> NoReturn:
+        status = INTERRUPTED if self._interrupted else TRY_AGAIN
+        if self.leave_with:
+            self.leave_with(status, message)
         _say(message)
         if self._owns_process:
-            os._exit(INTERRUPTED if self._interrupted else TRY_AGAIN)  # Every write is atomic, so this damages nothing.
+            os._exit(status)  # Every write is atomic, so this damages nothing.
         raise self.stopped()
 
 

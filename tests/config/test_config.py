@@ -67,6 +67,12 @@ def test_a_folder_name_stays_as_it_was_typed(load, name):
         (LEAST + "train:\n  lr: 0,002", "train.lr is '0,002', but it should be a valid number"),
         (LEAST + "train: {steps: 5, kimg: 5}", "both set the run's length"),
         (LEAST + "model: {discriminator: skip}", "it should be 'resnet' or 'orig'"),
+        (LEAST + "augment: {mode: fixed}", "Set augment.p"),
+        (LEAST + "augment: {groups: [blit, color]}", "it should be 'blit', 'geometry' or 'colour'"),
+        (LEAST + "eval: {best: recall}", "Add pr to eval.metrics"),
+        (LEAST + "distributed: {processes: 2}", "need a coordinator"),
+        (LEAST + "distributed: {coordinator: node1}", "Write a host and a port"),
+        (LEAST + "distributed: {coordinator: 'a:1', processes: 2, rank: 2}", "Ranks count from 0"),
         (LEAST + "seed: !!python/object/apply:os.getpid []", "not valid YAML"),
         ("run_dir: run\ndata: {path: x, resolution: 100}", "nearest valid sizes"),
         ("run_dir: é".encode("latin-1"), "Save it as UTF-8"),
@@ -93,6 +99,8 @@ def test_an_override_of_the_length_replaces_the_files_in_either_unit(load):
         ("--train.bacth=8", "Did you mean train.batch?"),
         ("--dryrun", "Did you mean dry-run?"),
         ("--train.r1-gamma lots", "train.r1_gamma is 'lots'"),
+        ("--resume old.pkl", "the same command resumes by itself"),
+        ("--adapt.enabled", "Name one in init.source"),
         ("--train.lr", "expected one argument"),
         ("--config quikstart", "Did you mean the preset quickstart?"),
         ("--data.path nowhere", "nowhere"),
@@ -144,7 +152,7 @@ def test_the_presets_have_the_papers_settings():
         train, model = config.train, config.model
         return train.batch, train.mbstd_group, model.channel_base, train.lr, train.r1_gamma, train.ema_kimg
 
-    assert presets() == ["auto", "cifar10", "paper1024", "paper256", "paper512", "quickstart", "stylegan2"]
+    assert presets() == ["adapt", "auto", "cifar10", "paper1024", "paper256", "paper512", "quickstart", "stylegan2"]
     assert settings("stylegan2") == (32, 4, 32768, 0.002, 10, 10)
     assert settings("paper256") == (64, 8, 16384, 0.0025, 1, 20)
     assert settings("paper512") == (64, 8, 32768, 0.0025, 0.5, 20)

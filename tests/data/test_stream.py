@@ -58,14 +58,15 @@ def test_a_sample_does_not_depend_on_the_start_or_the_batch_size(numbered, origi
         np.testing.assert_array_equal(part, expected[start : start + 2 * batch])
 
 
-def test_shards_are_contiguous_parts_of_the_global_batch(numbered):
+def test_a_host_loads_only_its_places_in_the_global_batch(numbered):
     dataset = numbered(10)
-    whole = take(dataset, 3, start=5, batch=8)
-    for shard in range(4):
-        for part, expected in zip(take(dataset, 3, start=5, batch=8, shard=(shard, 4)), whole, strict=True):
-            np.testing.assert_array_equal(part, expected[np.arange(24) % 8 // 2 == shard])
-    with pytest.raises(ValueError, match="part 0 of 3 from batches of 8"):
-        take(dataset, 1, batch=8, shard=(0, 3))
+    images, labels, fake_labels = take(dataset, 3, start=5, batch=8)
+    own = np.isin(np.arange(24) % 8, [2, 3, 6, 7])
+    share = take(dataset, 3, start=5, batch=8, places=[2, 3, 6, 7])
+    for part, expected in zip(share, (images[own], labels[own], fake_labels), strict=True):
+        np.testing.assert_array_equal(part, expected)
+    with pytest.raises(ValueError, match="from batches of 8"):
+        take(dataset, 1, batch=8, places=[7, 8])
 
 
 @pytest.mark.parametrize("count", [1, 3])

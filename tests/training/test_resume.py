@@ -11,6 +11,7 @@ from PIL import Image
 
 import stylegan
 from stylegan.checkpoint import load_checkpoint, read_checkpoint
+from stylegan.cli import main
 from tests.tiny import REPOSITORY, Workplace, leaves
 
 FORMAT_1 = REPOSITORY / "tests" / "fixtures" / "format1"
@@ -31,7 +32,7 @@ def finished_on_one_device(tmp_path_factory):
 
 @pytest.mark.parametrize("unbroken", ["finished_on_one_device", "finished"])
 def test_twenty_steps_equal_seven_and_then_thirteen(unbroken, request, tmp_path):
-    """Both parts cross the end of an epoch, and both run path length and R1."""
+    """Both parts cross the end of an epoch, and both run path length and R1. The stop is between two changes of p."""
     unbroken = request.getfixturevalue(unbroken)
     place = Workplace(tmp_path, unbroken.devices)
     assert place.train("--train.steps", 7)[0] == 0
@@ -43,6 +44,10 @@ def test_twenty_steps_equal_seven_and_then_thirteen(unbroken, request, tmp_path)
     assert place.rows() == unbroken.rows()
     early, late = place.rows()[6], place.rows()[19]
     assert 0 < early["loss/r1"] != late["loss/r1"] and 0 < early["loss/pl"] != late["loss/pl"]
+    assert (
+        read_checkpoint(place.checkpoint(7))["augment"]["updates"] == 3
+        and 0.5 != early["augment/p"] != late["augment/p"]
+    )
 
 
 def test_one_device_and_two_differ_only_by_rounding(finished, finished_on_one_device):
@@ -56,8 +61,10 @@ def test_a_run_folder_holds_its_config_checkpoints_pictures_and_metrics(finished
     last = json.loads((finished.run / "metrics.jsonl").read_text().splitlines()[-1])
     assert last["kimg"] == 0.16 and last["time"] > 0 and last["loss/G"] > 0 and last["loss/D"] > 0
     assert stylegan.load_config(finished.run / "config.yaml").train.r1_gamma == 0.0016
-    for name in ("reals.png", "step0000020.png"):
+    for name in ("reals.png", "augmented.png", "step0000020.png"):
         assert np.asarray(Image.open(finished.run / "samples" / name)).shape == (80, 80, 3)
+    assert (finished.run / "samples/augmented.png").read_bytes() != (finished.run / "samples/reals.png").read_bytes()
+    assert "<svg" in (finished.run / "report.html").read_text()
     assert "step 20/20  0.2 kimg" in finished.printed and "step0000020.png" in finished.printed
 
 
@@ -180,6 +187,17 @@ def test_a_config_of_the_users_own_in_the_run_folder_is_kept(resumable):
     (resumable.run / "config.yaml").write_text("# my notes\n")
     resumable.train_here({"train.steps": 21})
     assert (resumable.run / "config-1.yaml").read_text() == "# my notes\n"
+
+
+def test_an_orbax_export_resumes_bit_for_bit_and_is_then_no_longer_needed(workplace, finished):
+    export = workplace.path / "export"
+    assert main(["export", "--network", f"{finished.run}:14", "--format", "orbax", "--output", str(export)]) == 0
+    workplace.train_here({"checkpoint.resume_from": "export"})
+    assert leaves(workplace.checkpoint(20)) == leaves(finished.checkpoint(20))
+    assert workplace.rows() == finished.rows()[14:]
+
+    shutil.rmtree(export)
+    workplace.train_here({"checkpoint.resume_from": "export"})
 
 
 def test_a_format_1_run_still_samples_and_resumes(workplace):

@@ -11,20 +11,18 @@ from jax.flatten_util import ravel_pytree
 
 import stylegan
 from stylegan import parallel, runtime
-from stylegan.config.derive import derive
 from stylegan.data import Batch
 from stylegan.networks.compute import Compute
 from stylegan.networks.convolution import Convolutions
 from stylegan.training.draws import Phase, random_draws
 from stylegan.training.losses import mixed_styles, path_length_penalty
 from stylegan.training.phases import Phases
-from stylegan.training.recipe import Recipe
 from stylegan.training.state import initial_state, state_template
 from stylegan.training.step import TrainingStep
 from tests.reference.recording import error
-from tests.tiny import CONFIG, environment
+from tests.tiny import environment, tiny_recipe
 
-RECIPE = Recipe.from_config(derive(stylegan.load_config("auto", CONFIG | {"data.channels": 3}), 1), label_dim=2)
+RECIPE = tiny_recipe()
 
 
 def batch_of(size):
@@ -82,6 +80,21 @@ def test_the_averages_half_life_ramps_up_with_the_images_seen(start, images_seen
     np.testing.assert_allclose(difference, kept, atol=1e-5)
 
 
+@pytest.mark.parametrize(("logit", "change"), [(50, 0.032), (-50, -0.032)])
+def test_p_rises_when_the_discriminator_is_sure_of_the_reals_and_falls_when_it_is_not(start, take_step, logit, change):
+    """Both labels map to a projection of ones, so that the last layer's bias sets every logit."""
+    params = jax.tree.map(np.copy, start.state_D.params)
+    params["mapping"]["fc7"]["weight"][:], params["mapping"]["fc7"]["bias"][:] = 0, 100
+    params["b4"]["out"]["bias"][:] = logit
+    augment = start.augment | {"p": np.float32(0.5)}
+    state = parallel.replicate(start.replace(state_D=start.state_D.replace(params=params), augment=augment))
+    history = []
+    for step in range(8):
+        state = take_step(state, batch_of(8), step)
+        history.append(parallel.unreplicate(state.augment["p"]))
+    np.testing.assert_allclose(history, 0.5 + change * np.array([0, 0, 0, 1, 1, 1, 1, 2]), atol=1e-6)
+
+
 def test_a_penalty_that_is_turned_off_forgets_its_skips(start):
     phases = Phases(dataclasses.replace(RECIPE, pl_weight=0))
     after = jax.jit(phases.finish)(start.replace(skipped_in_a_row=np.ones(4, np.int32)))
@@ -96,6 +109,7 @@ def test_a_lone_bad_gradient_is_skipped_and_counted(start, take_step):
     after = parallel.unreplicate(state)
     assert after.skipped_updates == 1 and after.skipped_in_a_row.tolist() == [0, 0, 1, 0]
     jax.tree.map(np.testing.assert_array_equal, after.state_D, start.state_D)
+    assert after.augment["updates"] == 0
     assert after.state_G.step == 1 and all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(state))
 
     after = parallel.unreplicate(take_step(state, batch, 2))

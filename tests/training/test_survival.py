@@ -198,7 +198,8 @@ def test_a_run_killed_at_random_moments_ends_in_the_same_bits(tmp_path, workplac
     assert "3 kills" in result.stdout and "0 differ" in result.stdout
 
 
-def test_the_slurm_script_in_the_manual_saves_and_requeues(resumable):
+@pytest.mark.parametrize(("name", "requeues"), [("SIGUSR1", True), slow("SIGTERM", False)])
+def test_the_slurm_script_in_the_manual_saves_and_requeues_unless_it_is_cancelled(resumable, name, requeues):
     script = re.search(r"```bash\n(.*?)```", (REPOSITORY / "docs" / "checkpoints.md").read_text(), re.DOTALL)[1]
     (resumable.path / "my.yaml").write_text(yaml.safe_dump(CONFIG | {"train": CONFIG["train"] | {"steps": 10**7}}))
     commands = {"stylegan": f'exec "{sys.executable}" -m stylegan "$@"', "scontrol": 'echo scontrol "$@"'}
@@ -208,18 +209,22 @@ def test_the_slurm_script_in_the_manual_saves_and_requeues(resumable):
     env = {"PATH": f"{resumable.path}:{os.environ['PATH']}", "SLURM_JOB_ID": "42"}
     with resumable.training(wrapper=("bash", "-c", script), env=env) as job:
         job.wait_until(lambda: len(resumable.rows()) > 22)
-        job.send_signal(signal.SIGUSR1)
+        job.send_signal(signal.Signals[name])
         status, printed = job.finish()
-    assert status == 75 and "scontrol requeue 42" in printed
+    assert status == 75 and ("scontrol requeue 42" in printed) == requeues
     assert resumable.steps_saved()[-1] == resumable.rows()[-1]["step"]
 
 
 @pytest.mark.slow
 def test_a_torn_compilation_cache_is_cleared(resumable, tmp_path):
-    shutil.copytree(cache_dir("xla"), tmp_path / "cache" / "xla")
-    entries = list((tmp_path / "cache" / "xla").iterdir())
-    for entry in entries:
-        entry.write_bytes(entry.read_bytes()[:100])
-    status, printed = resumable.train("--train.steps", 21, env={"STYLEGAN_CACHE": str(tmp_path / "cache")})
-    assert status == 0 and "Warning" not in printed
-    assert entries and not [entry for entry in entries if entry.exists() and entry.stat().st_size == 100]
+    """An entry's key depends on the cache's folder, so it is the shared cache that is torn, and then put back."""
+    shutil.copytree(cache_dir("xla"), tmp_path / "kept")
+    torn = list(cache_dir("xla").glob("*augmented*-cache"))
+    try:
+        for entry in torn:
+            entry.write_bytes(entry.read_bytes()[:100])
+        status, printed = resumable.train("--train.steps", 21)
+        assert status == 0 and "Warning" not in printed
+        assert torn and not [entry for entry in torn if entry.exists() and entry.stat().st_size == 100]
+    finally:
+        shutil.copytree(tmp_path / "kept", cache_dir("xla"), dirs_exist_ok=True)

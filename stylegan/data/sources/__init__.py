@@ -41,6 +41,8 @@ def _open_by_kind(config: DataConfig) -> Source:
         from stylegan.data.sources.tfds import open_tfds  # TFDS is slow to import.
 
         return open_tfds(config.path.removeprefix("tfds:"), config)
+    if "://" in config.path:
+        raise InputError(f"data.path is {config.path}, but images are read from a disk. Download or mount them first.")
     path = Path(config.path)
     if not path.exists():
         where = "" if path.is_absolute() else f" in {Path.cwd()}"

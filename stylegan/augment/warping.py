@@ -1,0 +1,77 @@
+"""Resampling images under an affine map without aliasing: double them, sample, and halve (ADA, appendix B)."""
+
+import functools
+import math
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.scipy.ndimage import map_coordinates
+
+# The sym6 wavelet's low-pass filter, with a sum of 1. Doubling and halving with it give the image back.
+LOWPASS = np.array([
+    0.010892349295, 0.002468305873, -0.083431601524, -0.034161560237, 0.347228944302, 0.556946396828,
+    0.238952174783, -0.051362480968, -0.014891874045, 0.031625278294, 0.001249960973, -0.005515933502,
+])  # fmt: skip
+_REACH = len(LOWPASS) // 4  # pixels on each side
+_ROWS_A_TILE = 256
+
+
+def warp(images: Array, matrices: Array, padding: int = 2 * _REACH) -> Array:
+    """Give each pixel of [N, H, W, C] the value at the place to which its image's matrix takes it.
+
+    Outside its edges an image continues as its own reflection. `padding` pixels of that are made, and places further
+    out are folded back in. Padding by the whole size is exact, but doubles nine times the pixels for a change of 2%.
+    """
+    _, height, width, _ = images.shape
+    y, x = np.meshgrid(_sample_places(height), _sample_places(width), indexing="ij", sparse=True)
+
+    def sample(image: Array, m: Array) -> Array:
+        rows = _doubled_index(m[1, 0] * x + m[1, 1] * y + m[1, 2], height, padding)
+        columns = _doubled_index(m[0, 0] * x + m[0, 1] * y + m[0, 2], width, padding)
+        bilinear = functools.partial(map_coordinates, coordinates=[rows, columns], order=1, mode="nearest")
+        return jax.vmap(bilinear, in_axes=-1, out_axes=-1)(image)
+
+    doubled = _filter(_doubling(height, padding), _filter(_doubling(width, padding), images, axis=2), axis=1)
+    samples = jax.vmap(sample)(doubled, matrices)
+    return _filter(_halving(width), _filter(_halving(height), samples, axis=1), axis=2)
+
+
+def _sample_places(size: int) -> np.ndarray:
+    """Half a pixel apart, measured from the centre, and as far beyond the edges as the halving filter reaches."""
+    count = 2 * (size + 2 * _REACH)
+    return ((np.arange(1, count - 1) - count / 2 + 1) / 2).astype(np.float32)
+
+
+def _doubled_index(place: Array, size: int, padding: int) -> Array:
+    edge = (size - 1) / 2
+    folded = jnp.abs((place - edge) % (4 * edge) - 2 * edge) - edge
+    return 2 * jnp.where(jnp.abs(place) > edge + padding - _REACH, folded, place) + size + 2 * padding - 1
+
+
+@functools.cache
+def _doubling(size: int, padding: int) -> np.ndarray:
+    """The matrix that reflects, inserts zeros and filters."""
+    origins = np.pad(np.arange(size), padding, mode="reflect")
+    taps = np.arange(2 * len(origins))[:, None] - 2 * np.arange(len(origins)) + len(LOWPASS) // 2 - 1
+    return 2 * _lowpass_at(taps) @ np.eye(size, dtype=np.float32)[origins]
+
+
+@functools.cache
+def _halving(size: int) -> np.ndarray:
+    return _lowpass_at(np.arange(len(_sample_places(size))) - 2 * np.arange(size)[:, None])
+
+
+def _lowpass_at(taps: np.ndarray) -> np.ndarray:
+    return np.where((taps >= 0) & (taps < len(LOWPASS)), LOWPASS[taps % len(LOWPASS)], 0).astype(np.float32)
+
+
+def _filter(matrix: np.ndarray, images: Array, axis: int) -> Array:
+    """Multiply along one axis. The matrix is a narrow band, so a large one is cut into tiles that skip its zeros."""
+    parts = []
+    for tile in np.array_split(matrix, math.ceil(len(matrix) / _ROWS_A_TILE)):
+        first, *_, last = np.flatnonzero(tile.any(axis=0)).tolist()
+        part = jax.lax.slice_in_dim(images, first, last + 1, axis=axis)
+        parts.append(jnp.moveaxis(jnp.tensordot(tile[:, first : last + 1], part, (1, axis)), 0, axis))
+    return jnp.concatenate(parts, axis)

@@ -1,0 +1,43 @@
+"""Making the replicas of a state equal on all hosts, and seeing that they still are."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import xxhash
+
+from stylegan.parallel.devices import AXIS, Tree, has_device_axis, is_key, on_devices
+from stylegan.parallel.hosts import host_count, on_every_host
+
+
+def from_first_host(tree: Tree) -> Tree:
+    """Host 0's replicated tree of 32-bit arrays, in place of each host's own."""
+    return tree if host_count() == 1 else on_devices(_from_first_device, donate=(0,))(tree)
+
+
+def _from_first_device(tree: Tree) -> Tree:
+    # A sum of integers keeps every bit, even of a negative zero.
+    is_first = jax.lax.axis_index(AXIS) == 0
+    bits = jax.lax.psum(jax.tree.map(lambda leaf: leaf.view(jnp.uint32) * is_first, tree), AXIS)
+    return jax.tree.map(lambda summed, leaf: summed.view(leaf.dtype), bits, tree)
+
+
+def drifted(entries: Mapping[str, Any], *, between_hosts: bool = False) -> list[str]:
+    """The entries whose replicas are not all the same on this host's devices, or `between_hosts` on all devices."""
+    if (host_count() if between_hosts else jax.local_device_count()) == 1:
+        return []
+    replicas = range(jax.local_device_count())
+    digests = [{name: _digest(entry, replica) for name, entry in entries.items()} for replica in replicas]
+    if between_hosts:
+        digests = [of_replica for of_host in on_every_host(digests) for of_replica in of_host]
+    return [name for name in entries if len({of_replica[name] for of_replica in digests}) > 1]
+
+
+def _digest(tree: Any, replica: int) -> str:
+    digest = xxhash.xxh3_128()
+    for leaf in filter(has_device_axis, jax.tree.leaves(tree)):
+        shards = (jax.random.key_data(leaf) if is_key(leaf) else leaf).addressable_shards
+        digest.update(np.ascontiguousarray(shards[replica % len(shards)].data).view(np.uint8).data)
+    return digest.hexdigest()

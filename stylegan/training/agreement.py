@@ -1,0 +1,98 @@
+"""What all hosts must agree on: their config and data at the start, and then when to save and when to stop."""
+
+import contextlib
+import time
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import jax
+
+from stylegan import parallel, runtime
+from stylegan.checkpoint import Checkpointer
+from stylegan.config import Config, keys
+from stylegan.data import DatasetInfo
+from stylegan.errors import InputError
+from stylegan.training.state import State
+from stylegan.training.stopping import Stopper
+
+# Each host may keep its files where it likes.
+_LOCAL_KEYS = (
+    *("run_dir", "distributed.", "data.path", "data.tfds_dir"),
+    *("checkpoint.dir", "checkpoint.resume_from", "init.source", "eval.weights"),
+)
+_BALLOT_SECONDS = 2
+_FEWEST_STEPS, _MOST_STEPS = 2, 100
+
+
+@contextlib.contextmanager
+def among_hosts(config: Config, stopper: Stopper) -> Iterator[None]:
+    """Join the other hosts, if the config names any. Otherwise this opens no socket and probes nothing."""
+    if not config.distributed.detect and config.distributed.processes == 1:
+        yield
+        return
+    from stylegan.parallel import cluster
+
+    # The hosts need their devices in order to talk, before they know the batch. So a CPU is one device.
+    runtime.start(groups=1, deterministic=config.train.deterministic)
+    with cluster.joined(config.distributed):
+        stopper.leave_with = cluster.leave
+        yield
+    stopper.leave_with = None
+
+
+def check_same_config(config: Config) -> None:
+    settings = {key: value for key, value in keys.values_of(config).items() if not key.startswith(_LOCAL_KEYS)}
+    if parallel.host_count() > 1:
+        _check_same("config", settings | {"devices": parallel.local_device_count(), "JAX": jax.__version__})
+
+
+def check_same_data(info: DatasetInfo) -> None:
+    _check_same("data", info.to_dict())
+
+
+def _check_same(what: str, values: Mapping[str, Any]) -> None:
+    first, *others = parallel.on_every_host(values)
+    for host, other in enumerate(others, 1):
+        if differing := [key for key in first if first[key] != other.get(key)]:
+            lines = [
+                f"{k}: {keys.shown(first[k])} on host 0, {keys.shown(other.get(k))} on host {host}" for k in differing
+            ]
+            raise InputError("\n  ".join([f"The hosts must have the same {what}, but differ in:", *lines]))
+
+
+class Agreement:
+    """Signals and clocks are each host's own. Hosts compare them only every few seconds, so that steps never wait."""
+
+    def __init__(self, config: Config, stopper: Stopper, checkpoints: Checkpointer, step: int) -> None:
+        self._stopper, self._checkpoints = stopper, checkpoints
+        self._periods = [n for n in (config.checkpoint.every_steps, config.checkpoint.keep_period) if n]
+        self._last_ballot, self._next_ballot = (step, time.monotonic()), step + 1
+        self.stop: str | None = None  # why all hosts stop, once they have agreed to
+
+    def save_is_due(self, state: State, step: int) -> bool:
+        """Call this after every step. It also sets `stop`."""
+        if parallel.host_count() == 1:
+            self.stop = self._stopper.reason()
+            return self._checkpoints.due(step)
+        if step < self._next_ballot and all(step % period for period in self._periods):
+            return False
+        jax.block_until_ready(state.step)
+        last_step, then = self._last_ballot
+        pace = (step - last_step) / (time.monotonic() - then)
+        due, steps = self._ballot([self._checkpoints.due(step), int(pace * _BALLOT_SECONDS)])
+        self._last_ballot = step, time.monotonic()
+        self._next_ballot = step + min(max(steps, _FEWEST_STEPS), _MOST_STEPS)
+        return due
+
+    def must_stop(self) -> bool:
+        """Ask all hosts now."""
+        self._ballot(None)
+        return self.stop is not None
+
+    def _ballot(self, proposal: Any) -> Any:
+        """Any host can stop the run. Returns host 0's `proposal`."""
+        votes = parallel.on_every_host([self._stopper.reason(), proposal])
+        for host, (reason, _) in enumerate(votes):
+            if reason and not self.stop:
+                self.stop = f"{reason} on host {host}" if len(votes) > 1 else reason
+        return votes[0][1]

@@ -1,0 +1,106 @@
+"""Starting a run from another network's weights: take what fits, and list the rest."""
+
+import logging
+import math
+from typing import Any
+
+import numpy as np
+from flax.traverse_util import flatten_dict, unflatten_dict
+
+from stylegan.checkpoint.trees import Selection, matches
+from stylegan.config.small_data import InitConfig
+from stylegan.errors import InputError
+from stylegan.inference.sampler import WEIGHTS
+from stylegan.networks.architecture import Architecture
+from stylegan.training.state import State
+
+log = logging.getLogger(__name__)
+
+SOURCE_ENTRIES = "architecture", *WEIGHTS, "state_G/params", "state_D/params"
+_FIRST_MAPPING_LAYER = "G/mapping/fc0/weight"
+Weights = dict[str, np.ndarray]  # by paths such as G/synthesis/b8/conv0/weight
+
+
+def with_weights_of(source: dict[str, Any], init: InitConfig, state: State, architecture: Architecture) -> State:
+    """`state`, which is new and on the host, with the weights of `source` that fit it and that `init` asks for."""
+    fresh = _flat(G=state.state_G.params, D=state.state_D.params)
+    _check_patterns(init, fresh)
+    params_G = source.get("state_G", {}).get("params", source["params_ema_G"])
+    offered = _flat(G=params_G, D=source.get("state_D", {}).get("params", {}))
+    selection = Selection(init.only, init.ignore)
+
+    def fitting(weights: Weights) -> Weights:
+        wanted = [path for path in fresh if path in weights and selection.wants(path)]
+        fitted = {path: _fitted(path, weights[path], fresh[path], architecture.z_dim) for path in wanted}
+        return {path: weight for path, weight in fitted.items() if weight is not None}
+
+    taken = fitting(offered)
+    _report(init, fresh, offered, taken, selection)
+    networks = unflatten_dict(fresh | taken, sep="/")
+    noise = [
+        theirs if theirs.shape == ours.shape else ours
+        for ours, theirs in zip(state.noise_const, source["noise_const"], strict=False)
+    ]
+    return state.replace(
+        state_G=state.state_G.replace(params=networks["G"]),
+        state_D=state.state_D.replace(params=networks["D"]),
+        params_ema_G=unflatten_dict(fresh | fitting(_flat(G=source["params_ema_G"])), sep="/")["G"],
+        params_source_G=state.params_source_G and networks["G"],
+        w_avg=source["w_avg"] if _FIRST_MAPPING_LAYER in taken else state.w_avg,
+        noise_const=noise + state.noise_const[len(noise) :],
+    )
+
+
+def _flat(**networks: Any) -> Weights:
+    return flatten_dict(networks, sep="/")
+
+
+def _fitted(path: str, theirs: np.ndarray, ours: np.ndarray, z_dim: int) -> np.ndarray | None:
+    if theirs.shape == ours.shape:
+        return theirs
+    if path != _FIRST_MAPPING_LAYER:
+        return None
+    # Only one of the two has labels. The latent's rows keep their effect, and a label starts with none.
+    weight = np.zeros_like(ours)
+    weight[:z_dim] = theirs[:z_dim] * math.sqrt(len(ours) / len(theirs))
+    return weight
+
+
+def _check_patterns(init: InitConfig, weights: Weights) -> None:
+    for key, patterns in (("only", init.only), ("ignore", init.ignore)):
+        for pattern in patterns or ():
+            if not any(matches(path, [pattern]) for path in weights):
+                parts = ", ".join(dict.fromkeys("/".join(path.split("/")[:2]) for path in weights))
+                raise InputError(f"init.{key} has {pattern!r}, which names no weights. Use G, D, or a part: {parts}.")
+
+
+def _report(init: InitConfig, fresh: Weights, offered: Weights, taken: Weights, selection: Selection) -> None:
+    if not taken:
+        raise InputError(f"None of the weights of {init.source} both fit this run and pass init.only and init.ignore.")
+    log.info("Fine-tuning from %s: took %d of %d arrays.", init.source, len(taken), len(fresh))
+    left = [path for path in fresh if path not in taken]
+    if not any(path.startswith("D/") for path in offered):
+        left = [path for path in left if not path.startswith("D/")]
+        if any(path.startswith("D/") and selection.wants(path) for path in fresh):
+            log.warning("%s has no discriminator, so a new one starts from random weights.", init.source)
+    lists = {
+        "New, since they were not asked for": [path for path in left if not selection.wants(path)],
+        "New, since the source lacks them": [path for path in left if selection.wants(path) and path not in offered],
+        "New, since the source's have another shape": [p for p in left if selection.wants(p) and p in offered],
+        "Taken for z but not for labels": [path for path in taken if offered[path].shape != fresh[path].shape],
+        "In the source, but with no place here": [path for path in offered if path not in fresh],
+    }
+    for title, paths in lists.items():
+        if paths:
+            log.info("%s: %s.", title, ", ".join(_shortened(paths, [*fresh, *offered])))
+
+
+def _shortened(paths: list[str], everything: list[str]) -> list[str]:
+    """Name a whole layer, block or network in place of its arrays."""
+    others = set(everything) - set(paths)
+
+    def widest(path: str) -> str:
+        prefixes = ("/".join(path.split("/")[: n + 1]) for n in range(path.count("/") + 1))
+        return next(prefix for prefix in prefixes if not any(other.startswith(f"{prefix}/") for other in others))
+
+    return list(dict.fromkeys(map(widest, paths)))

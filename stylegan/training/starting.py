@@ -1,0 +1,61 @@
+"""The state with which training begins: new, fine-tuned or restored."""
+
+import logging
+from typing import Any
+
+import numpy as np
+
+from stylegan import parallel
+from stylegan.checkpoint import Checkpointer
+from stylegan.checkpoint.index import HEADER_KEYS
+from stylegan.errors import InputError
+from stylegan.training.fine_tuning import with_weights_of
+from stylegan.training.origin import Origin
+from stylegan.training.plan import Plan
+from stylegan.training.saving import platform
+from stylegan.training.state import State, blank, initial_state, state_template
+
+log = logging.getLogger(__name__)
+
+# Tables of single numbers. A name that a checkpoint lacks starts at 0.
+_TABLES = "statistics", "augment"
+
+
+def new_state(plan: Plan, origin: Origin) -> State:
+    """The state at step 0, on the host. Where that is not needed, it is a blank to restore into."""
+    template = state_template(plan.recipe)
+    if origin.progress or not parallel.is_main_process():
+        return blank(template)
+    state = initial_state(template, plan.config.seed)
+    state = state.replace(augment=state.augment | {"p": np.float32(plan.config.augment.p or 0)})
+    if origin.source:
+        return with_weights_of(origin.source, plan.config.init, state, plan.recipe.architecture)
+    return state
+
+
+def restore_or_start(plan: Plan, origin: Origin, checkpoints: Checkpointer, new: State) -> tuple[State, dict[str, Any]]:
+    """The state that host 0 finds, replicated on every host, and on host 0 the `meta` that was saved with it."""
+    state, meta = _restore(plan, origin, checkpoints, new) if parallel.is_main_process() else (None, {})
+    state = state or parallel.replicate(new)
+    if plan.config.augment.mode == "fixed":
+        state = state.replace(augment=state.augment | {"p": parallel.replicate(np.float32(plan.config.augment.p))})
+    return parallel.from_first_host(state), meta
+
+
+def _restore(plan: Plan, origin: Origin, checkpoints: Checkpointer, new: State) -> tuple[State | None, dict[str, Any]]:
+    if imported := origin.imported:
+        entries = {name: entry for name, entry in imported.items() if name not in HEADER_KEYS}
+        checkpoints.save(imported["step"], entries, meta=imported.get("meta"), required=True)
+    template = {name: entry for name, entry in new.entries().items() if name not in _TABLES}
+    restored = checkpoints.restore(template=template)
+    if (restored and restored.step) != (origin.progress and origin.progress.step):
+        raise InputError(f"Another trainer saved in {plan.config.run_dir} while this one started. Run it again.")
+    if restored is None:
+        log.info("Starting a new run in %s.", plan.config.run_dir)
+        return None, {}
+    log.info("Resuming from step %d: %s.", restored.step, restored.path)
+    if (before := restored.meta.get("platform", platform(plan))) != platform(plan):
+        log.info("It ran on %s, and now on %s, so it will round differently.", before, platform(plan))
+    tables = {name: parallel.replicate(getattr(new, name)) | restored.extras.get(name, {}) for name in _TABLES}
+    entries = {name: restored.extras[name] for name in template}
+    return new.replace(step=parallel.replicate(np.int32(restored.step)), **entries, **tables), restored.meta

@@ -1,0 +1,66 @@
+"""Evaluation inside a run changes nothing in it, keeps the best checkpoint, and survives kills."""
+
+import signal
+
+import pytest
+
+import stylegan
+from stylegan.checkpoint import read_checkpoint
+from stylegan.interop import read_network
+from tests.tiny import Workplace, leaves
+
+FLAGS = "--eval.every_steps", 6, "--eval.features", "dinov2-small", "--eval.samples", 4, "--eval.metrics", "fid,kid"
+FID = "fid/dinov2-small/4"
+
+
+@pytest.fixture(scope="module")
+def evaluated(tmp_path_factory):
+    place = Workplace(tmp_path_factory.mktemp("evaluated"))
+    status, printed = place.train(*FLAGS)
+    assert status == 0, printed
+    return place
+
+
+def scores(place):
+    return {row["step"]: row[FID] for row in place.rows() if FID in row}
+
+
+def test_feature_weights_that_are_missing_are_found_before_training(workplace):
+    with pytest.raises(stylegan.InputError, match=r"nowhere\.pth"):
+        workplace.train_here({"eval.every_steps": 5, "eval.weights": "nowhere.pth"})
+    assert not workplace.run.exists()
+
+
+@pytest.mark.slow
+def test_evaluation_adds_scores_and_a_best_checkpoint_and_changes_nothing_else(evaluated, finished):
+    assert list(scores(evaluated)) == [6, 12, 18, 20]
+    assert [{k: v for k, v in row.items() if "dinov2" not in k} for row in evaluated.rows()] == finished.rows()
+    state = {path: leaf for path, leaf in leaves(evaluated.checkpoint(20)).items() if "evaluation" not in path}
+    assert state == leaves(finished.checkpoint(20))
+
+    best = min(scores(evaluated), key=scores(evaluated).get)
+    assert read_network(f"{evaluated.run}:best")["step"] == best and evaluated.steps_saved() == [18, 20]
+    assert read_checkpoint(evaluated.run)["evaluation"]["best"]["score"] == scores(evaluated)[best]
+
+
+@pytest.mark.slow
+def test_a_run_killed_three_times_and_stopped_once_ends_with_the_same_history_best_and_weights(evaluated, workplace):
+    moments = [
+        (signal.SIGKILL, lambda: workplace.checkpoint(6).exists()),  # in the first evaluation
+        (signal.SIGKILL, lambda: len(workplace.rows()) > 8),  # with rows that no checkpoint has
+        (signal.SIGTERM, lambda: workplace.checkpoint(12).exists()),
+        (signal.SIGKILL, lambda: workplace.checkpoint(20).exists()),  # trained to the end, but not yet scored
+    ]
+    for number, has_come in moments:
+        with workplace.training(*FLAGS) as trainer:
+            trainer.wait_until(has_come)
+            trainer.send_signal(number)
+            assert trainer.finish()[0] == (75 if number == signal.SIGTERM else -number)
+        if number == signal.SIGTERM:
+            assert list(scores(workplace)) == [6], "It should not have waited for the evaluation to end."
+
+    assert workplace.train(*FLAGS)[0] == 0
+    assert workplace.rows() == evaluated.rows()
+    for name in (20, "best"):
+        assert leaves(workplace.checkpoint(name)) == leaves(evaluated.checkpoint(name))
+    assert "is finished" in workplace.train(*FLAGS)[1]

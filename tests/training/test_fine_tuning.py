@@ -1,0 +1,149 @@
+"""A new run starts from another network: it takes what fits, says what does not, and then needs the source no more."""
+
+import contextlib
+import json
+import logging
+import shutil
+
+import jax
+import numpy as np
+import pytest
+from flax.traverse_util import flatten_dict
+
+import stylegan
+from stylegan.checkpoint import read_checkpoint
+from stylegan.interop import read_network
+from stylegan.training.origin import Origin
+from stylegan.training.plan import make_plan
+from stylegan.training.run_folder import RunFolder
+from stylegan.training.starting import new_state
+from tests.tiny import REPOSITORY
+
+RGB, GREY = (str(REPOSITORY / "tests/interop" / f"nvidia_{name}.pkl") for name in ("rgb32", "grey16_conditional"))
+EXPORT = str(REPOSITORY / "tests/fixtures/safetensors1/generator.safetensors")
+FROM_THE_SOURCE = {"data.resolution": None, "augment.kimg": None}
+
+
+@pytest.fixture
+def begin(workplace, caplog):
+    """The settled config and first state of the tiny run, with overrides."""
+    caplog.set_level(logging.INFO, "stylegan")
+
+    def begin(overrides):
+        with contextlib.chdir(workplace.path):
+            config = stylegan.load_config("tiny.yaml", FROM_THE_SOURCE | overrides)
+            origin = Origin.find(config, RunFolder(config).checkpoints)
+            plan = make_plan(origin.settle(config), None)
+        return plan.config, new_state(plan, origin)
+
+    return begin
+
+
+def weights(params_G, params_D):
+    return flatten_dict({"G": params_G, "D": params_D}, sep="/")
+
+
+def not_taken(state, source):
+    """The layers that have an array unlike the source's."""
+    source = read_network(source)
+    theirs = weights(source["state_G"]["params"], source["state_D"]["params"])
+    ours = weights(state.state_G.params, state.state_D.params)
+    return {path.rpartition("/")[0] for path in ours if not np.array_equal(ours[path], theirs.get(path))}
+
+
+def test_the_architecture_comes_from_the_source_and_the_run_is_new(begin, caplog):
+    config, state = begin({"init.source": RGB, "data.labels": False})
+    assert (config.data.resolution, config.model.w_dim, config.model.channel_max) == (32, 24, 12)
+    assert "model.w_dim is 24, not 8" in caplog.text
+    assert (config.augment.kimg, config.train.ema_rampup) == (100, None)
+    assert not_taken(state, RGB) == set()
+    source = read_network(RGB)
+    for name in ("params_ema_G", "w_avg", "noise_const"):
+        jax.tree.map(np.testing.assert_array_equal, getattr(state, name), source[name])
+    assert state.step == 0 and not any(np.any(leaf) for leaf in jax.tree.leaves(state.state_D.opt_state))
+
+
+def test_a_trained_run_gives_its_weights_but_not_its_progress(begin, finished):
+    _, state = begin({"init.source": str(finished.run), "augment.p": None})
+    assert not_taken(state, finished.run) == set()
+    progress = state.step, state.images_seen, state.pl_mean, state.augment, state.state_G.opt_state
+    assert not any(np.any(leaf) for leaf in jax.tree.leaves(progress))
+
+
+def test_labels_added_to_an_unconditional_network_leave_its_styles_as_they_were(begin, caplog):
+    _, state = begin({"init.source": RGB})
+    assert "the source lacks them: G/mapping/embed, D/mapping." in caplog.text and "shape: D/b4/out." in caplog.text
+    z = np.random.default_rng(0).normal(size=(2, 16))
+    ours = state.state_G.apply_fn({"params": state.params_ema_G}, z, np.eye(2), method="map")
+    theirs = state.state_G.apply_fn({"params": read_network(RGB)["params_ema_G"]}, z, z[:, :0], method="map")
+    np.testing.assert_allclose(ours, theirs, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("overrides", "new", "listed"),
+    [
+        ({"data.channels": 1}, ["torgb", "fromrgb"], "another shape: "),
+        ({"data.resolution": 16}, ["D/b16/fromrgb"], "no place here: G/synthesis/b32, D/b32."),
+        ({"data.resolution": 64}, ["b64"], "lacks them: G/synthesis/b64, D/b64."),
+        ({"init.only": "G"}, ["D/"], "not asked for: D."),
+        ({"init.ignore": "G/mapping,D/b4"}, ["G/mapping", "D/b4/"], "not asked for: G/mapping, D/b4."),
+    ],
+)
+def test_what_does_not_fit_or_is_not_wanted_is_new_and_listed(begin, caplog, overrides, new, listed):
+    _, state = begin({"init.source": RGB, "data.labels": False} | overrides)
+    layers = not_taken(state, RGB)
+    assert all(any(part in layer for part in new) for layer in layers)
+    assert all(any(part in layer for layer in layers) for part in new)
+    assert listed in caplog.text
+
+
+def test_a_source_with_no_discriminator_is_reported(begin, caplog):
+    _, state = begin({"init.source": EXPORT})
+    assert "has no discriminator" in caplog.text
+    jax.tree.map(np.testing.assert_array_equal, state.state_G.params, read_network(EXPORT)["params_ema_G"])
+
+
+@pytest.mark.parametrize(
+    ("overrides", "message"),
+    [
+        ({"init.source": "nowhere.pkl"}, "nowhere.pkl"),
+        ({"init.source": RGB, "init.only": "G/maping"}, "names no weights. Use G, D, or a part: G/mapping"),
+        ({"init.source": EXPORT, "init.only": "D"}, "None of the weights"),
+        ({"init.source": RGB, "init.freeze_d": 11}, "has 10 layers to freeze"),
+        ({"init.freeze_d": 2}, "Set init.source too"),
+        ({"checkpoint.resume_from": RGB}, "name it in init.source"),
+    ],
+)
+def test_a_bad_source_is_refused_with_nothing_written(workplace, overrides, message):
+    with pytest.raises(stylegan.InputError, match=message):
+        workplace.train_here(FROM_THE_SOURCE | overrides)
+    assert not workplace.run.exists()
+
+
+def test_once_the_run_has_a_checkpoint_the_source_is_not_needed(workplace, finished, caplog):
+    """It has the tiny run's settings, so it shares its compiled step."""
+    shutil.copy(finished.checkpoint(20), workplace.path / "source.pickle")
+    overrides = {"init.source": "source.pickle", "model.w_dim": 64, "train.ema_rampup": 0.05}
+    workplace.train_here(overrides | {"train.steps": 1})
+    (workplace.path / "source.pickle").unlink()
+    workplace.train_here(overrides | {"train.steps": 2})
+    assert workplace.steps_saved() == [1, 2] and not [r for r in caplog.records if r.levelno >= logging.WARNING]
+    tuned, source = (
+        read_checkpoint(run)["state_G"]["params"]["synthesis"]["b4"] for run in (workplace.run, finished.run)
+    )
+    assert 0 < np.abs(tuned["const"] - source["const"]).max() < 0.02
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("source", [RGB, GREY])
+def test_an_nvidia_pickle_is_fine_tuned_with_the_first_layers_frozen(workplace, source):
+    plain = {"train.steps": 2, "train.pl_weight": 0, "train.r1_gamma": 0, "augment.mode": "none"}
+    workplace.train_here(FROM_THE_SOURCE | plain | {"init.source": source, "init.freeze_d": 2})
+    before, after = (flatten_dict(read_network(n)["state_D"]["params"], sep="/") for n in (source, workplace.run))
+    top = "b32" if source == RGB else "b16"
+    unchanged = {path for path in after if path in before and after[path].tobytes() == before[path].tobytes()}
+    assert unchanged == {f"{top}/{layer}/{name}" for layer in ("fromrgb", "conv0") for name in ("weight", "bias")}
+    assert json.dumps(workplace.rows(), allow_nan=False) and stylegan.load(workplace.run).class_names == (
+        "daisy",
+        "rose",
+    )

@@ -1,0 +1,176 @@
+"""Several real processes on loopback train as one, stop as one, and hand over to any number of devices."""
+
+import contextlib
+import shutil
+import socket
+
+import numpy as np
+import psutil
+import pytest
+
+import stylegan
+from stylegan import parallel
+from stylegan.checkpoint import Checkpointer
+from tests.tiny import Workplace, leaves
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
+
+
+def cluster_flags(port, rank):
+    return "--distributed.coordinator", f"127.0.0.1:{port}", "--distributed.processes", 2, "--distributed.rank", rank
+
+
+@contextlib.contextmanager
+def two_hosts(place, *flags, of_second=()):
+    """One device each. The second has a run folder of its own, which it must neither need nor make."""
+    port, env = free_port(), {"JAX_NUM_CPU_DEVICES": "1"}
+    with (
+        place.training(*cluster_flags(port, 0), *flags, env=env) as first,
+        place.training(*cluster_flags(port, 1), *flags, "--run_dir", "unused", *of_second, env=env) as second,
+    ):
+        yield first, second
+    assert not (place.path / "unused").exists()
+
+
+def finish(hosts):
+    statuses, printed = zip(*(host.finish() for host in hosts), strict=True)
+    return list(statuses), printed
+
+
+def assert_close(rows, expected):
+    for row, other in zip(rows, expected, strict=True):
+        assert row == pytest.approx(other, rel=1e-3, abs=1e-5)
+
+
+@pytest.fixture(scope="module")
+def unbroken(tmp_path_factory):
+    place = Workplace(tmp_path_factory.mktemp("two hosts"))
+    with two_hosts(place, "--checkpoint.keep_period", 14) as hosts:
+        statuses, printed = finish(hosts)
+    assert statuses == [0, 0] and "on 2 hosts" in printed[0], printed
+    return place
+
+
+def test_a_default_run_opens_no_socket(resumable):
+    with resumable.training("--train.steps", 10**7) as trainer:
+        trainer.wait_until(lambda: len(resumable.rows()) > 22)
+        assert psutil.Process(trainer.pid).net_connections("inet") == []
+
+
+def test_replicas_that_have_drifted_apart_are_not_saved(tmp_path):
+    equal = parallel.replicate(np.ones(3, np.float32))
+    apart = parallel.on_devices(lambda x, nudge: x + nudge)(equal, np.float32([0, 2**-23]))
+    with Checkpointer(tmp_path, replicated=True) as checkpointer:
+        checkpointer.save(1, {"state": {"a": equal, "b": equal}})
+        with pytest.raises(stylegan.StyleGANError, match="replicas of state/b have drifted apart"):
+            checkpointer.save(2, {"state": {"a": equal, "b": apart}})
+    assert [path.name for path in tmp_path.glob("*.pickle")] == ["ckpt_1.pickle"]
+
+
+def test_hosts_with_different_configs_are_refused(workplace):
+    with two_hosts(workplace, of_second=("--train.lr", 0.1)) as hosts:
+        statuses, printed = finish(hosts)
+    assert statuses == [2, 2] and all("train.lr: null on host 0, 0.1 on host 1" in text for text in printed)
+    assert not workplace.run.exists()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("path", "message"), [("other", "must have the same data"), ("nowhere", "no data at nowhere")])
+def test_a_host_with_other_data_or_none_ends_all_with_the_cause(workplace, path, message):
+    shutil.copytree(workplace.path / "images", workplace.path / "other")
+    shutil.copy(workplace.path / "other/rose/01.png", workplace.path / "other/rose/03.png")
+    with two_hosts(workplace, of_second=("--data.path", path)) as hosts:
+        statuses, printed = finish(hosts)
+    assert statuses == [2, 2] and all(message in text for text in printed)
+    assert not workplace.run.exists()
+
+
+@pytest.mark.slow
+def test_a_host_that_never_arrives_is_not_waited_for_for_ever(workplace):
+    timeout = "--distributed.timeout_seconds", 5
+    with (
+        workplace.training(*cluster_flags(free_port(), 0), *timeout) as without_second,
+        workplace.training(*cluster_flags(free_port(), 1), *timeout) as without_first,
+    ):
+        statuses, printed = finish([without_second, without_first])
+    assert statuses == [1, 1] and all("Not every host arrived at 127.0.0.1" in text for text in printed)
+
+
+def test_a_port_in_use_is_named(workplace):
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        status, printed = workplace.train(*cluster_flags(server.getsockname()[1], 0))
+    assert status == 2 and "Address already in use" in printed
+
+
+@pytest.mark.slow
+def test_a_signal_while_the_hosts_start_stops_both(workplace):
+    with two_hosts(workplace) as hosts:
+        hosts[1].read_until("Compiling for")
+        hosts[1].terminate()
+        statuses, printed = finish(hosts)
+    assert statuses == [75, 75] and "Host 1 has left. Stopped by SIGTERM" in printed[0]
+
+
+@pytest.mark.slow
+def test_two_hosts_give_the_losses_of_two_devices(unbroken, finished):
+    assert_close(unbroken.rows(), finished.rows())
+
+
+@pytest.mark.slow
+def test_a_signal_to_one_host_and_a_kill_of_either_leave_the_bits_as_they_were(workplace):
+    endless = "--train.steps", 10**7
+    with two_hosts(workplace, *endless) as hosts:
+        hosts[0].wait_until(lambda: len(workplace.rows()) > 0)
+        for host in hosts:
+            assert {link.laddr.ip.removeprefix("::ffff:") for link in psutil.Process(host.pid).net_connections()} == {
+                "127.0.0.1"
+            }
+        hosts[1].terminate()
+        statuses, printed = finish(hosts)
+    step = workplace.rows()[-1]["step"]
+    assert statuses == [75, 75] and workplace.steps_saved() == [step]
+    assert all("Stopped by SIGTERM on host 1" in text and f"ckpt_{step}.pickle" in text for text in printed)
+
+    for killed in (1, 0):
+        goal = workplace.steps_saved()[-1] + 3
+        with two_hosts(workplace, *endless, "--checkpoint.every_steps", 2) as hosts:
+            hosts[0].wait_until(lambda goal=goal: len(workplace.rows()) > goal)
+            hosts[killed].kill()
+            status, text = hosts[1 - killed].finish()
+        assert status != 0 and ("Another host has died" in text or "another task died" in text), text
+
+    end = workplace.steps_saved()[-1] + 3
+    never_stopped = Workplace(workplace.path / "never stopped")
+    for place in (workplace, never_stopped):
+        with two_hosts(place, "--train.steps", end) as hosts:
+            assert finish(hosts)[0] == [0, 0]
+    assert leaves(workplace.checkpoint(end)) == leaves(never_stopped.checkpoint(end))
+    assert workplace.rows() == never_stopped.rows()
+
+
+@pytest.mark.slow
+def test_a_run_moves_from_two_hosts_to_four_devices_and_back(unbroken, tmp_path):
+    """Four devices hold half a group each."""
+    on_four = Workplace(tmp_path / "from the start", devices=4)
+    assert on_four.train("--train.steps", 5)[0] == 0
+    assert_close(on_four.rows(), unbroken.rows()[:5])
+    with two_hosts(on_four, "--train.steps", 8) as hosts:
+        statuses, printed = finish(hosts)
+    assert statuses == [0, 0] and "Resuming from step 5" in printed[0]
+    assert_close(on_four.rows(), unbroken.rows()[:8])
+
+    moved = Workplace(tmp_path / "moved", devices=4)
+    moved.checkpoint(14).parent.mkdir(parents=True)
+    shutil.copy(unbroken.checkpoint(14), moved.checkpoint(14))
+    status, printed = moved.train("--train.steps", 18)
+    assert status == 0 and "on 2 hosts in float32" in printed
+    assert_close(moved.rows(), unbroken.rows()[14:18])
+
+
+def test_a_resume_on_devices_that_do_not_divide_the_batch_names_what_would(resumable):
+    resumable.devices = 3
+    status, printed = resumable.train("--train.steps", 21)
+    assert status == 2 and "Use a batch of 12, or 1, 2, 4 or 8 devices" in printed
