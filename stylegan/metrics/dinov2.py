@@ -20,7 +20,7 @@ PUBLISHED = OnTheHub(
 _WIDTH, _DEPTH, _HEADS, _PATCH = 384, 12, 6, 14
 _GRID, _LEAST_GRID, _TRAINED_GRID = 16, 4, 37  # in patches a side
 _PERCEPTUAL_DEPTHS = 2, 4, 6
-_IMAGENET_MEAN, _IMAGENET_DEVIATION = np.float32([0.485, 0.456, 0.406]), np.float32([0.229, 0.224, 0.225])
+_IMAGENET_MEAN, _IMAGENET_DEVIATION = np.array([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]], np.float32)
 _EMBEDDING = "embeddings.patch_embeddings.projection"
 _LAYER_WEIGHTS = {
     "norm1": (_WIDTH,),
@@ -96,7 +96,7 @@ def _encode(params: Any, patches: Array, depth: int) -> tuple[Array, Array]:
         x = _layer({name: stack[number] for name, stack in params["layers"].items()}, x)
         return x, x
 
-    return lax.scan(step, jnp.concatenate([class_token, patches.reshape(count, -1, _WIDTH)], 1), np.arange(depth))
+    return lax.scan(step, jnp.concatenate([class_token, patches.reshape(count, -1, _WIDTH)], 1), jnp.arange(depth))
 
 
 def _bicubic(size: int) -> np.ndarray:
