@@ -1,25 +1,23 @@
 """`stylegan generate`"""
 
-import re
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Literal
 
-import tyro
-
+from stylegan.cli.sampling import ClassFlag, open_generator, parse_ranges, writable_folder, writing_in
 from stylegan.config.schema import Precision
 from stylegan.console import console
 from stylegan.errors import InputError
 from stylegan.locations import expand_home
 
-_MOST_SEEDS = 10_000_000
-
 
 def generate(
     network: str,
-    seeds: str = "0-63",
+    seeds: str | None = None,
     trunc: float = 1,
-    label: Annotated[str | None, tyro.conf.arg(name="class", metavar="CLASS")] = None,
+    label: ClassFlag = None,
+    class_mean: bool = False,
     noise_mode: Literal["const", "random", "none"] = "const",
+    projected_w: str | None = None,
     grid: bool = False,
     outdir: str = "out",
     precision: Precision = "auto",
@@ -27,44 +25,43 @@ def generate(
     """Make images with the moving average of a trained generator.
 
     Args:
-        network: A run folder, a checkpoint, or the URL of one.
-        seeds: Numbers and ranges, as in 0-63,85. Each gives one image.
+        network: A run folder, a checkpoint, an export, an NVIDIA .pkl, a URL, or demo.
+        seeds: Numbers and ranges, as in 0-63,85. Each gives one image. By default 0-63.
         trunc: Truncation. Below 1, images are more typical and less varied.
-        label: A class's name or number. By default, the seed modulo the number of classes.
+        label: A class's name or number, or a vector as in 0.5,0.5. By default, the seed modulo the number of classes.
+        class_mean: Truncate toward the mean of the image's own class.
         noise_mode: The stored noise, noise drawn from each seed, or none.
-        grid: Write one picture, grid.png, in place of a file a seed.
+        projected_w: Draw the styles in this .npz file, which `stylegan project` writes, in place of seeds.
+        grid: Write one picture, grid.png, in place of a file an image.
         outdir: The folder to write to.
         precision: auto is float32 on a CPU and half precision elsewhere.
     """
-    numbers = parse_seeds(seeds)
+    if projected_w is not None and (seeds is not None or label is not None or trunc != 1 or class_mean):
+        raise InputError("--projected-w gives the styles. Leave out --seeds, --trunc, --class and --class-mean.")
+    numbers = parse_ranges("--seeds", "0-63" if seeds is None else seeds)
+    folder = writable_folder(outdir, *["grid.png"] * grid)
 
-    from stylegan import runtime
-    from stylegan.inference.generator import load
-    from stylegan.inference.writing import write_each, write_grid
+    from stylegan import images
+    from stylegan.data.phrases import counted
+    from stylegan.inference.generator import synthesise_batches
+    from stylegan.inference.projected import read_projected
+    from stylegan.inference.writing import check_grid_size, collect, write_each
 
-    runtime.reuse_freed_memory()
-    runtime.start(groups=runtime.cores())
-    runtime.cache_compilations()
-    batches = load(network, precision=precision).batches(numbers, trunc=trunc, label=label, noise_mode=noise_mode)
-    folder = Path(expand_home(outdir))
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        written = (write_grid if grid else write_each)(folder, numbers, batches)
-    except OSError as error:
-        raise InputError(f"Cannot write to the folder {folder}: {error.strerror}.") from None
-    console.print(f"Wrote {len(numbers):,} image(s) to {written}.")
+    w = None if projected_w is None else read_projected(Path(expand_home(projected_w)))
+    generator = open_generator(network, precision)
+    if w is None:
+        numbers = numbers if grid else list(dict.fromkeys(numbers))  # Two threads must not write one file.
+        batches = generator.batches(numbers, trunc=trunc, label=label, class_mean=class_mean, noise_mode=noise_mode)
+        count, names = len(numbers), (f"seed{seed:04d}.png" for seed in numbers)
+    else:
+        batches = synthesise_batches(generator, w, noise_mode)
+        count, names = len(w), (f"proj{row:02d}.png" for row in range(len(w)))
+    if grid:
+        check_grid_size(count, generator.image_shape)
 
-
-def parse_seeds(text: str) -> list[int]:
-    seeds: list[int] = []
-    for part in text.split(","):
-        match = re.fullmatch(r"\s*([0-9]{1,20})\s*(?:-\s*([0-9]{1,20})\s*)?", part)
-        if not match:
-            raise InputError(f"--seeds has {part!r}, which is no seed or range. Write them as in 0-63,85.")
-        first, last = int(match[1]), int(match[2] or match[1])
-        if last < first:
-            raise InputError(f"--seeds has the range {first}-{last}, which runs backward. Write {last}-{first}.")
-        if len(seeds) + last - first >= _MOST_SEEDS:
-            raise InputError(f"--seeds asks for more than {_MOST_SEEDS:,} images. Ask for fewer at a time.")
-        seeds += range(first, last + 1)
-    return seeds
+    with writing_in(folder):
+        if grid:
+            images.save_png(folder / "grid.png", images.grid(collect(batches, count)))
+        else:
+            write_each((folder / name for name in names), batches, count)
+    console.print(f"Wrote {counted(count, 'image')} to {folder / 'grid.png' if grid else folder}.")

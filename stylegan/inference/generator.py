@@ -1,144 +1,212 @@
 """The moving average of a trained generator, ready to make images."""
 
-import difflib
 import functools
-import math
 import os
-import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, Literal, get_args
+from typing import Any, get_args
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from numpy.typing import ArrayLike
 
-from stylegan import parallel, runtime
-from stylegan.checkpoint import read_checkpoint
+from stylegan import parallel
 from stylegan.config.schema import Precision
 from stylegan.errors import InputError
-from stylegan.images import to_pixels
+from stylegan.inference import arguments
+from stylegan.inference.arguments import Label, NoiseMode
+from stylegan.inference.sampler import WEIGHTS, Sampler, apply_mapping, apply_synthesis
+from stylegan.interop import read_network
 from stylegan.networks.architecture import Architecture
 from stylegan.networks.compute import Compute
-from stylegan.networks.generator import Generator
-from stylegan.networks.mapping import truncate
 
-NoiseMode = Literal["const", "random", "none"]
-WEIGHTS = "params_ema_G", "w_avg", "noise_const"
-_PIXELS_A_DEVICE = 2**14
+__all__ = ["WEIGHTS", "Sampler", "TrainedGenerator", "load"]
+
+_CLASS_MEAN_SAMPLES = 4096  # The mean is then off by a 64th of the class's spread.
 
 
 def load(network: str | os.PathLike[str], *, precision: Precision = "auto") -> "TrainedGenerator":
-    """Read the averaged generator, and nothing else, from a run folder, a checkpoint or a URL.
+    """Read the averaged generator, and nothing else.
 
-    Any `precision` works, whichever the network was trained in. auto is float32 on a CPU and half precision elsewhere.
+    Args:
+        network: A run folder, a checkpoint, an export, an NVIDIA .pkl, a URL, or demo.
+        precision: Any works, whichever the network was trained in. auto is float32 on a CPU, and half elsewhere.
     """
+    if not isinstance(network, str | os.PathLike):
+        raise InputError(f"The network is a {type(network).__name__}. Give a path, a URL, or demo.")
     if precision not in get_args(Precision):
         raise InputError(f"{precision!r} is not a precision. Use one of {', '.join(get_args(Precision))}.")
-    saved = read_checkpoint(network, only=[*WEIGHTS, "architecture", "dataset"])
+    saved = read_network(network, only=[*WEIGHTS, "architecture", "dataset", "config/data"])
     sampler = Sampler(Architecture(**saved["architecture"]), Compute.for_device(precision))
     weights = parallel.replicate({name: saved[name] for name in WEIGHTS})
-    return TrainedGenerator(sampler, weights, saved["dataset"]["class_names"])
-
-
-class Sampler:
-    """Makes pixels on this host's devices, in batches of one size, so that no image depends on its neighbours."""
-
-    def __init__(self, architecture: Architecture, compute: Compute) -> None:
-        self.architecture = architecture
-        per_device = max(_PIXELS_A_DEVICE // max(architecture.width * architecture.height, 32 * 32), 1)
-        self.batch = per_device * parallel.local_device_count()
-        self._program = parallel.on_local_devices(functools.partial(_sample, Generator(architecture, compute)))
-
-    def __call__(
-        self, weights: Any, z: np.ndarray, labels: np.ndarray, psi: float = 1, noise: list[np.ndarray] | None = None
-    ) -> np.ndarray:
-        """uint8 [N, H, W, C] from replicated `weights`. `noise` takes the place of the stored maps."""
-        starts = range(0, len(z), self.batch)
-        batches = [self._program(weights, self._inputs(start, z, labels, psi, noise)) for start in starts]
-        return np.concatenate([np.asarray(batch).reshape(-1, *batch.shape[2:]) for batch in batches])[: len(z)]
-
-    def program(self, weights: Any) -> runtime.Program:
-        z, labels = (np.zeros((1, size)) for size in (self.architecture.z_dim, self.architecture.label_dim))
-        return self._program, (weights, self._inputs(0, z, labels, 1, None))
-
-    def _inputs(self, start: int, z: np.ndarray, labels: np.ndarray, psi: float, noise: Any) -> dict[str, Any]:
-        rows = np.arange(start, start + self.batch).clip(max=len(z) - 1)
-
-        def deal(values: np.ndarray) -> np.ndarray:
-            return parallel.shard(values[rows].astype(np.float32))[:, 0]
-
-        noise = noise and [deal(maps) for maps in noise]
-        return {"z": deal(z), "labels": deal(labels), "psi": deal(np.full((len(z), 1, 1), psi)), "noise": noise}
-
-
-def _sample(generator: Generator, weights: dict[str, Any], inputs: dict[str, Any]) -> Array:
-    network = generator.bind({"params": weights["params_ema_G"]})
-    with generator.compute.true_float32():
-        ws = truncate(network.map(inputs["z"], inputs["labels"]), weights["w_avg"], inputs["psi"])
-        return to_pixels(network.synthesise(ws, inputs["noise"] or weights["noise_const"]))
+    return TrainedGenerator(sampler, weights, saved["dataset"]["class_names"], saved.get("config", {}).get("data", {}))
 
 
 class TrainedGenerator:
-    """What `stylegan.load` returns."""
+    """What `stylegan.load` returns. The way is seed → z [z_dim] → w [num_styles, w_dim] → image [H, W, C].
 
-    def __init__(self, sampler: Sampler, weights: Any, class_names: Sequence[str]) -> None:
-        self._sampler, self._weights = sampler, weights
-        self.class_names = tuple(class_names)
+    `apply` and `apply_w` are pure JAX functions. The other methods run on all devices, and return NumPy arrays.
+    """
+
+    def __init__(self, sampler: Sampler, weights: Any, class_names: Sequence[str], data: dict[str, Any]) -> None:
+        self._sampler, self._weights, self._data = sampler, weights, data
+        self._class_means: dict[bytes, np.ndarray] = {}
+        architecture = sampler.architecture
+        self.z_dim, self.w_dim, self.num_styles = architecture.z_dim, architecture.w_dim, architecture.num_styles
+        self.label_dim, self.class_names = architecture.label_dim, tuple(class_names)
+        self.image_shape = architecture.height, architecture.width, architecture.channels
+
+    def __repr__(self) -> str:
+        fields = "image_shape", "z_dim", "w_dim", "num_styles", "label_dim"
+        return f"TrainedGenerator({', '.join(f'{name}={getattr(self, name)}' for name in fields)})"
 
     def images(
-        self, seeds: Iterable[int], *, trunc: float = 1, label: int | str | None = None, noise_mode: NoiseMode = "const"
+        self,
+        seeds: Iterable[int],
+        *,
+        trunc: float = 1,
+        label: Label | None = None,
+        class_mean: bool = False,
+        noise_mode: NoiseMode = "const",
     ) -> np.ndarray:
         """An image for each seed, as uint8 [N, H, W, C].
 
         Args:
             seeds: Whole numbers from 0 to 2³² − 1.
             trunc: Truncation ψ. Below 1, images are more typical and less varied.
-            label: A class's name or number. By default, the seed modulo the number of classes.
+            label: A class's name or number, a vector [label_dim], or a vector for each image, [N, label_dim].
+                By default, the class is the seed modulo the number of classes.
+            class_mean: Truncate toward the mean w of the image's own class, and not that of all classes.
             noise_mode: The stored noise, noise drawn from each seed, or none.
         """
-        return np.concatenate(list(self.batches(seeds, trunc=trunc, label=label, noise_mode=noise_mode)))
+        batches = self.batches(seeds, trunc=trunc, label=label, class_mean=class_mean, noise_mode=noise_mode)
+        return np.concatenate(list(batches))
 
     def batches(
-        self, seeds: Iterable[int], *, trunc: float = 1, label: int | str | None = None, noise_mode: NoiseMode = "const"
+        self,
+        seeds: Iterable[int],
+        *,
+        trunc: float = 1,
+        label: Label | None = None,
+        class_mean: bool = False,
+        noise_mode: NoiseMode = "const",
     ) -> Iterator[np.ndarray]:
         """The same as `images`, a few at a time. The arguments are checked at once."""
-        seeds, size = list(seeds), self._sampler.batch
-        if not seeds:
-            raise InputError("There are no seeds. Give at least one.")
-        if bad := [seed for seed in seeds if not (isinstance(seed, int | np.integer) and 0 <= seed < 2**32)]:
-            raise InputError(f"{bad[0]!r} is not a seed. A seed is a whole number from 0 to {2**32 - 1}.")
-        if not math.isfinite(trunc):
-            raise InputError(f"The truncation is {trunc}. Give a number, usually from 0 to 1.")
-        if noise_mode not in get_args(NoiseMode):
-            raise InputError(f"{noise_mode!r} is not a noise mode. Use const, random or none.")
-        chosen = None if label is None else self._class_number(label)
-        return (self._batch(seeds[i : i + size], trunc, chosen, noise_mode) for i in range(0, len(seeds), size))
+        numbers, trunc = arguments.checked_seeds(seeds), arguments.checked_truncation(trunc)
+        labels = None if label is None else self._labels(label, len(numbers))
+        arguments.check_noise_mode(noise_mode)
 
-    def _batch(self, seeds: list[int], trunc: float, chosen: int | None, noise_mode: NoiseMode) -> np.ndarray:
-        architecture = self._sampler.architecture
-        sources = [np.random.RandomState(seed) for seed in seeds]
-        z = np.stack([source.randn(architecture.z_dim) for source in sources])
-        classes = np.array(seeds) % max(architecture.label_dim, 1) if chosen is None else np.full(len(seeds), chosen)
-        noise = None
-        if noise_mode != "const":
-            scale = noise_mode == "random"
-            noise = [np.stack([s.randn(*shape) * scale for s in sources]) for shape in architecture.noise_shapes]
-        return self._sampler(self._weights, z, classes[:, None] == np.arange(architecture.label_dim), trunc, noise)
+        def make() -> Iterator[np.ndarray]:
+            for rows in _runs(len(numbers), self._sampler.mapping_batch):
+                chosen = None if labels is None else labels[rows]
+                w = self.w(numbers[rows], trunc=trunc, label=chosen, class_mean=class_mean)
+                yield from self._synthesised(w, noise_mode, numbers[rows])
 
-    def _class_number(self, label: int | str) -> int:
-        count, names = self._sampler.architecture.label_dim, self.class_names
-        if not count:
-            raise InputError(f"This generator was trained without labels, so it has no class {label}. Leave it out.")
-        if label in names:
-            return names.index(label)
-        alike = [number for number, name in enumerate(names) if _folded(name) == _folded(str(label))]
-        if isinstance(label, str) and len(alike) == 1:
-            return alike[0]
-        if str(label).isdecimal() and int(label) < count:
-            return int(label)
-        shown = names if len(names) <= 20 else difflib.get_close_matches(str(label), names, n=5, cutoff=0)
-        by_name = f", or a name such as {', '.join(shown)}" if shown else ""
-        raise InputError(f"There is no class {label}. Give a number from 0 to {count - 1}{by_name}.")
+        return make()
+
+    def z(self, seeds: Iterable[int]) -> np.ndarray:
+        """Each seed's latent, as float32 [N, z_dim]."""
+        numbers = arguments.checked_seeds(seeds)
+        return np.array([np.random.RandomState(seed).randn(self.z_dim) for seed in numbers], np.float32)
+
+    def w(
+        self, seeds: Iterable[int], *, trunc: float = 1, label: Label | None = None, class_mean: bool = False
+    ) -> np.ndarray:
+        """Each seed's styles, as float32 [N, num_styles, w_dim]. The arguments are those of `images`."""
+        numbers = arguments.checked_seeds(seeds)
+        if label is None and self.label_dim:
+            label = arguments.one_hot(numbers % self.label_dim, self.label_dim)
+        return self.map(self.z(numbers), trunc=trunc, label=label, class_mean=class_mean)
+
+    def map(
+        self, z: ArrayLike, *, trunc: float = 1, label: Label | None = None, class_mean: bool = False
+    ) -> np.ndarray:
+        """Latents [N, z_dim] to styles [N, num_styles, w_dim]. A conditional generator needs `label`."""
+        z, trunc = arguments.checked_numbers("z", z), arguments.checked_truncation(trunc)
+        arguments.check_shape("z", z.shape, [self.z_dim])
+        labels = self._labels(label, len(z))
+        w = self._sampler.map(self._weights, z, labels)
+        if trunc != 1:
+            centre = self._centres(labels, class_mean)
+            w = centre + trunc * (w - centre)
+        return w[:, None].repeat(self.num_styles, axis=1)
+
+    def synthesise(self, w: ArrayLike, *, noise_mode: NoiseMode = "const") -> np.ndarray:
+        """Styles [N, num_styles, w_dim] to uint8 [N, H, W, C]. Row i takes its random noise from seed i."""
+        return np.concatenate(list(synthesise_batches(self, w, noise_mode)))
+
+    @functools.cached_property
+    def params(self) -> dict[str, Any]:
+        """The tree that `apply` and `apply_w` take: `params_ema_G`, `w_avg` and the noise maps, `noise_const`."""
+        with jax.ensure_compile_time_eval():  # The first use may be under `jit`, and a tracer must not be kept.
+            return jax.device_put(parallel.unreplicate(self._weights))
+
+    def apply(self, params: dict[str, Any], z: Any, labels: Any = None, *, trunc: Any = 1) -> Array:
+        """Latents [N, z_dim] and label vectors [N, label_dim] to float32 [N, H, W, C], nominally within [-1, 1]."""
+        z = jnp.asarray(z, jnp.float32)
+        arguments.check_shape("z", z.shape, [self.z_dim])
+        vectors = jnp.zeros((len(z), 0)) if labels is None else labels
+        if np.shape(vectors) != (len(z), self.label_dim):
+            needed = f"vectors of the shape [{len(z)}, {self.label_dim}]" if self.label_dim else "None"
+            raise InputError(f"For this generator and this z, labels must be {needed}.")
+        w = apply_mapping(self._sampler.network, params, z, jnp.asarray(vectors, jnp.float32), trunc)
+        return self.apply_w(params, w)
+
+    def apply_w(self, params: dict[str, Any], w: Any) -> Array:
+        """Styles [N, num_styles, w_dim] to float32 [N, H, W, C], nominally within [-1, 1]."""
+        w = jnp.asarray(w, jnp.float32)
+        arguments.check_shape("w", w.shape, [self.num_styles, self.w_dim])
+        return apply_synthesis(self._sampler.network, params, w)
+
+    def _labels(self, label: Label | None, count: int) -> np.ndarray:
+        return arguments.checked_labels(label, count, self.label_dim, self.class_names)
+
+    def _centres(self, labels: np.ndarray, class_mean: bool) -> np.ndarray:
+        """What each row is truncated toward."""
+        if not (class_mean and self.label_dim):
+            return parallel.unreplicate(self._weights["w_avg"])
+        if unknown := {label.tobytes(): label for label in labels if label.tobytes() not in self._class_means}:
+            z = np.random.RandomState(0).randn(_CLASS_MEAN_SAMPLES, self.z_dim)
+            for key, label in unknown.items():
+                self._class_means[key] = self._sampler.map(self._weights, z, self._labels(label, len(z))).mean(axis=0)
+        return np.stack([self._class_means[label.tobytes()] for label in labels])
+
+    def _synthesised(self, w: np.ndarray, noise_mode: NoiseMode, seeds: np.ndarray) -> Iterator[np.ndarray]:
+        for rows in _runs(len(w), self._sampler.batch):
+            noise = _noise(self._sampler.architecture, noise_mode, seeds[rows])
+            yield self._sampler.synthesise(self._weights, w[rows], noise)
 
 
-def _folded(name: str) -> str:
-    return unicodedata.normalize("NFC", name).casefold()
+def synthesise_batches(generator: TrainedGenerator, w: ArrayLike, noise_mode: NoiseMode) -> Iterator[np.ndarray]:
+    """The same as `generator.synthesise`, a few at a time. The arguments are checked at once."""
+    w = arguments.checked_numbers("w", w)
+    arguments.check_shape("w", w.shape, [generator.num_styles, generator.w_dim])
+    arguments.check_noise_mode(noise_mode)
+    return generator._synthesised(w, noise_mode, np.arange(len(w)))
+
+
+def batch_size(generator: TrainedGenerator) -> int:
+    """How many images it makes at once. Asking for a multiple of this wastes no work."""
+    return generator._sampler.batch
+
+
+def fitting(generator: TrainedGenerator) -> dict[str, Any]:
+    """The `fit` and `background` with which its training images were read, as far as its file says."""
+    return {key: generator._data[key] for key in ("fit", "background") if key in generator._data}
+
+
+def _noise(architecture: Architecture, mode: NoiseMode, seeds: np.ndarray) -> list[np.ndarray] | None:
+    """Maps to use in place of the stored ones. A seed's noise is what it draws after its latent."""
+    if mode == "const":
+        return None
+    if mode == "none":
+        return [np.zeros((len(seeds), *shape), np.float32) for shape in architecture.noise_shapes]
+    sources = [np.random.RandomState(seed) for seed in seeds]
+    for source in sources:
+        source.randn(architecture.z_dim)
+    return [np.stack([source.randn(*shape) for source in sources]) for shape in architecture.noise_shapes]
+
+
+def _runs(count: int, size: int) -> Iterator[slice]:
+    return (slice(start, start + size) for start in range(0, count, size))

@@ -1,44 +1,50 @@
 """Writing generated images as they are made."""
 
+import collections
 import itertools
-from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 
-from stylegan import images
+from stylegan import images, runtime
 from stylegan.console import progress
 from stylegan.errors import InputError
 
 _MOST_GRID_BYTES = 2**30
+_MOST_WRITERS = 8
 
 
-def write_each(folder: Path, seeds: Sequence[int], batches: Iterator[np.ndarray]) -> Path:
-    """A PNG a seed. One batch is written while the next is made."""
-    paths = (folder / f"seed{seed:04d}.png" for seed in seeds)
-
-    def write(batch: np.ndarray) -> None:
-        for pixels, path in zip(batch, itertools.islice(paths, len(batch)), strict=True):
-            images.save_png(path, pixels)
-        advance(len(batch))
-
-    with progress("Generating", len(seeds)) as advance, ThreadPoolExecutor(1) as writer:
-        writing = writer.submit(write, next(batches))
+def write_each(paths: Iterator[Path], batches: Iterable[np.ndarray], count: int) -> None:
+    """A PNG an image. A few batches are written while the next is made, and no more are held."""
+    writers = min(runtime.cores(), _MOST_WRITERS)
+    pending: collections.deque[Future[int]] = collections.deque()
+    with progress("Generating", count) as advance, ThreadPoolExecutor(writers) as pool:
         for batch in batches:
-            writing.result()
-            writing = writer.submit(write, batch)
-        writing.result()
-    return folder
+            pending.append(pool.submit(_write_batch, list(itertools.islice(paths, len(batch))), batch))
+            if len(pending) > writers:
+                advance(pending.popleft().result())
+        for writing in pending:
+            advance(writing.result())
 
 
-def write_grid(folder: Path, seeds: Sequence[int], batches: Iterator[np.ndarray]) -> Path:
+def _write_batch(paths: list[Path], batch: np.ndarray) -> int:
+    for path, pixels in zip(paths, batch, strict=True):
+        images.save_png(path, pixels)
+    return len(batch)
+
+
+def check_grid_size(count: int, image_shape: tuple[int, int, int]) -> None:
+    if count > (most := _MOST_GRID_BYTES // int(np.prod(image_shape))):
+        raise InputError(f"A grid holds at most {most:,} images of this size, not {count:,}.")
+
+
+def collect(batches: Iterable[np.ndarray], count: int) -> np.ndarray:
+    """All the images, as [count, H, W, C]."""
     made = []
-    with progress("Generating", len(seeds)) as advance:
+    with progress("Generating", count) as advance:
         for batch in batches:
-            if len(seeds) > (most := _MOST_GRID_BYTES // batch[0].nbytes):
-                raise InputError(f"A grid holds at most {most:,} images of this size, not {len(seeds):,}.")
             made.append(batch)
             advance(len(batch))
-    images.save_png(folder / "grid.png", images.grid(np.concatenate(made)))
-    return folder / "grid.png"
+    return np.concatenate(made)

@@ -1,0 +1,90 @@
+"""A mistake in any of the four commands gets one line and exit 2, before an image is made or a file is written."""
+
+import errno
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from stylegan.inference import projection
+from stylegan.inference.sampler import Sampler
+
+GOOD_FLAGS = {
+    "generate": [],
+    "mix": ["--rows", "1", "--cols", "2"],
+    "interpolate": ["--seeds", "0-3", "--w-frames", "2", "--output", "out/a.mp4"],
+    "project": ["--target", "proj.png", "--class", "0"],
+}
+MISTAKES = [
+    *((command, "--network nowhere", "nowhere") for command in GOOD_FLAGS),
+    *((command, "--class tulip", "from 0 to 1, or a name such as daisy, rose.") for command in GOOD_FLAGS),
+    *((command, "--outdir text/out", "Cannot write to the folder") for command in ("generate", "mix", "project")),
+    ("generate", "--seeds 5-2", "runs backward"),
+    ("generate", "--seeds 1,,2", "no seed or range"),
+    ("generate", "--seeds 4294967296", "not a seed"),
+    ("generate", "--seeds 0-4000000000", "fewer at a time"),
+    ("generate", "--class 2", "There is no class 2"),
+    ("generate", "--class 1,0,0", "a vector of 2 numbers"),
+    ("generate", "--trunc nan", "truncation is nan"),
+    ("generate", "--network ~no-such-user/run", "~no-such-user/run"),
+    ("generate", "--outdir text", "Cannot write to the folder"),
+    ("generate", "--grid --outdir taken", "there is a folder of that name"),
+    ("generate", "--projected-w nowhere.npz", "Cannot read nowhere.npz"),
+    ("generate", "--projected-w text", "not an .npz file with an array named w"),
+    ("generate", "--projected-w z.npz", "not an .npz file with an array named w"),
+    ("generate", "--projected-w large.npz", "[1, 18, 512], but this generator needs [N, 4, 8]"),
+    ("generate", "--projected-w large.npz --seeds 1", "Leave out --seeds"),
+    ("mix", "--rows 3-1", "--rows has the range 3-1"),
+    ("mix", "--cols x", "--cols has 'x'"),
+    ("mix", "--styles 0-6", "has the styles 0-3"),
+    ("mix", "--rows 0-9999 --cols 0-9999", "A grid holds at most"),
+    ("interpolate", "--seeds 3-1", "runs backward"),
+    ("interpolate", "--seeds 3", "two or more seeds"),
+    ("interpolate", "--seeds 0-8 --grid 2x2", "8, 12, 16 and so on, not 9"),
+    ("interpolate", "--grid 0x2", "columns by rows"),
+    ("interpolate", "--w-frames 0", "--w-frames is 0"),
+    ("interpolate", "--scale 2000", "16000x16000"),
+    ("interpolate", "--output a.avi", ".mp4 or .gif"),
+    ("interpolate", "--output a.gif --fps 60", "at most 50"),
+    ("interpolate", "--output text/a.mp4", "Cannot write to the folder"),
+    ("project", "--target nowhere.jpg", "Cannot read the image nowhere.jpg"),
+    ("project", "--target text", "not an image"),
+    ("project", "--outdir .", "would replace the target"),
+    ("project", "--num-steps 0", "--num-steps is 0"),
+    ("project", "--seed -1", "--seed is -1"),
+    ("project", "--background blurple", "not an opaque colour"),
+    ("project", "--weights nowhere.safetensors", "nowhere.safetensors"),
+    ("project", "--weights text --features none", "Leave one of them out"),
+]
+
+
+@pytest.fixture(autouse=True)
+def files(in_an_empty_folder):
+    Path("text").write_text("neither a folder, an image nor an array")
+    Path("taken/grid.png").mkdir(parents=True)
+    Image.new("RGB", (8, 8)).save("proj.png")
+    np.savez("z.npz", z=np.zeros((1, 8)))
+    np.savez("large.npz", w=np.zeros((1, 18, 512)))
+
+
+@pytest.mark.parametrize(("command", "flags", "message"), MISTAKES)
+def test_a_mistake_is_found_before_the_work(trained, capsys, monkeypatch, command, flags, message):
+    for owner, work in ((Sampler, "synthesise"), (projection, "project")):
+        monkeypatch.setattr(owner, work, lambda *_, **__: pytest.fail("The work has started."))
+    before = sorted(Path().rglob("*"))
+    assert trained.run(command, *GOOD_FLAGS[command], *flags.split()) == 2
+    (line,) = capsys.readouterr().err.splitlines()
+    assert message in line
+    assert sorted(Path().rglob("*")) == before
+
+
+@pytest.mark.parametrize("command", ["generate", "mix", "interpolate"])
+def test_a_disk_that_fills_gets_one_line_and_leaves_no_part_of_a_file(trained, capsys, monkeypatch, command):
+    def full(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(Path, "replace", full)
+    assert trained.run(command, *GOOD_FLAGS[command]) == 2
+    assert capsys.readouterr().err == "Error: Cannot write to the folder out: No space left on device.\n"
+    assert not list(Path("out").iterdir())
