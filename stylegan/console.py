@@ -1,6 +1,7 @@
 """Progress on standard error: a bar on a terminal, and a plain line now and then in a log file."""
 
 import contextlib
+import datetime
 import logging
 import sys
 import time
@@ -69,13 +70,18 @@ def progress(description: str, total: int | None) -> Iterator[Callable[[int], No
             yield lambda amount: bar.advance(task, amount)
         return
 
-    done, last_line = 0, time.monotonic()
+    done = 0
+    started = last_line = time.monotonic()
 
     def advance(amount: int) -> None:
         nonlocal done, last_line
         done += amount
         if time.monotonic() - last_line >= PLAIN_LINE_SECONDS:
             last_line = time.monotonic()
-            console.print(f"{description}: {done:,}" + (f" of {total:,}" if total else ""))
+            line = f"{description}: {done:,}"
+            if total and done:
+                left = datetime.timedelta(seconds=round((last_line - started) * (total - done) / done))
+                line += f" of {total:,}, {left} left"
+            console.print(line)
 
     yield advance

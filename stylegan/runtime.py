@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import gc
 import os
 import platform
 import re
@@ -74,13 +75,25 @@ def compile_ahead(programs: Sequence[Program], advance: Callable[[int], None] = 
     # One compilation already keeps a few cores busy, and each takes hundreds of megabytes.
     compilers = ThreadPoolExecutor(max(cores() // 4, 1), thread_name_prefix="compiler")
     try:
-        with _mending_the_cache():
+        with _mending_the_cache(), _without_collecting_garbage():
             jobs = [compilers.submit(function.lower(*arguments).compile) for function, arguments in programs]
             for job in jobs:
                 job.result()
                 advance(1)
     finally:
         compilers.shutdown(wait=False, cancel_futures=True)
+
+
+@contextlib.contextmanager
+def _without_collecting_garbage() -> Iterator[None]:
+    """Tracing makes millions of objects that last, which the collector would go through again and again."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 @contextlib.contextmanager

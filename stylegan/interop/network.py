@@ -36,8 +36,7 @@ class Checkpoint:
         self.version: int | None = self.tree["format_version"]
 
     def read(self, selection: Selection) -> dict[str, Any]:
-        if lacking := selection.unmatched(self.tree):
-            selection = Selection(set(selection.only or ()) - set(lacking))
+        selection = selection.within(self.tree)
         return templates.rebuild_entries({}, self._file.read(selection), selection, placement.as_numpy)
 
     def verify(self) -> bool:

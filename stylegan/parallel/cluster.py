@@ -62,7 +62,7 @@ def joined(settings: DistributedConfig) -> Iterator[None]:
 def leave(status: int, message: str) -> NoReturn:
     """End the process on every host."""
     with contextlib.suppress(Exception):  # The coordinator may be gone, or another host may have posted first.
-        farewell = json.dumps([distributed.global_state.process_id, status, message])
+        farewell = json.dumps([jax.process_index(), status, message])
         distributed.global_state.client.key_value_set(_FAREWELL, farewell)  # type: ignore[union-attr]
     _end(status, message)
 
@@ -77,7 +77,7 @@ def _follow_farewell() -> None:
         rank, status, message = json.loads(distributed.global_state.client.key_value_try_get(_FAREWELL))  # type: ignore[union-attr]
     except jax.errors.JaxRuntimeError:
         return
-    if rank != distributed.global_state.process_id:
+    if rank != jax.process_index():
         _end(status, f"Host {rank} has left. {message}")
 
 
@@ -136,6 +136,9 @@ def _join(settings: DistributedConfig) -> None:
         ) from None
     if is_local:
         _keep_links_on(host)
+    if jax.default_backend() == "cpu":
+        # JAX lets only the process of this number cache what it compiles, but CPU hosts cannot share a program.
+        distributed.global_state.process_id = 0
 
 
 def _is_loopback(host: str) -> bool:

@@ -24,6 +24,7 @@ log = logging.getLogger(__name__)
 _PROGRESS_ENTRIES = "step", "images_seen", "config", "dataset"
 _MODEL_KEYS = [f"model.{name}" for name in ModelConfig.model_fields]
 _ARCHITECTURE_KEYS = "model.", "data.resolution", "data.channels", "data.labels", "adapt.enabled", "adapt.anchors"
+_TUNED_KEYS = "train.batch", "train.mbstd_group", "train.lr", "train.r1_gamma", "train.ema_kimg"
 _LAUNCH_KEYS = "run_dir", "distributed.", "checkpoint.resume_from"
 
 
@@ -119,7 +120,7 @@ def _continued(config: Config, progress: Progress) -> Config:
         log.warning("The run has a checkpoint, so init.source is not used. To fine-tune it, choose a new run_dir.")
         config = keys.build(keys.values_of(config) | {"init.source": progress.settings["init.source"]})
     filled = {key: value for key, value in keys.values_of(config).items() if value != given[key]}
-    if kept := [f"{key} {keys.shown(value)}" for key, value in filled.items() if key.startswith("train.")]:
+    if kept := [f"{key} {keys.shown(value)}" for key, value in filled.items() if key in _TUNED_KEYS]:
         log.info("Unset keys keep the run's values: %s.", ", ".join(kept))
     return config
 
