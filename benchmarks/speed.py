@@ -44,13 +44,14 @@ def main() -> None:
     parser.add_argument("--peer-python", default=sys.executable, metavar="EXE")
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--half", action="store_true", help="half precision in both, for a GPU")
+    parser.add_argument("--ada", action="store_true", help="augment in both: blit, geometry and colour, at p = 0.5")
     options = parser.parse_args()
     if options.peer and not (options.peer / "training" / "networks.py").is_file():
         parser.error(f"{options.peer} is not a checkout of stylegan2-ada-pytorch")
 
     print(f"{'':28}{'ours':>10}{'peer' if options.peer else 'plain lax':>10}{'ratio':>8}")
     for name in options.workloads:
-        settings = WORKLOADS[name] | {"repeats": options.repeats, "half": options.half}
+        settings = WORKLOADS[name] | {"repeats": options.repeats, "half": options.half, "ada": options.ada}
         settings["samples"] = 2 * settings["batch"]
         ours = measure(sys.executable, "speed_ours.py", settings | {"plain": False})
         if options.peer:

@@ -14,7 +14,7 @@ from speed_timing import report
 from stylegan import load_config, parallel, runtime
 from stylegan.config.derive import derive
 from stylegan.data import Batch
-from stylegan.inference.generator import WEIGHTS, Sampler
+from stylegan.inference.sampler import Sampler
 from stylegan.networks.compute import Compute
 from stylegan.networks.convolution import Convolutions
 from stylegan.training.draws import Phase
@@ -30,6 +30,7 @@ def main(settings: dict[str, Any]) -> None:
         "data": {"path": "unused", "resolution": side, "channels": 3},
         "model": {key: settings[key] for key in ("channel_base", "channel_max")},
         "train": {"batch": size, "precision": "auto" if settings["half"] else "float32"},
+        "augment": {"mode": "ada" if settings["ada"] else "none"},
     }
     runtime.reuse_freed_memory()
     runtime.start(groups=size // 4)
@@ -39,7 +40,8 @@ def main(settings: dict[str, Any]) -> None:
     rng = np.random.default_rng(0)
     no_labels = np.zeros((size, 3, 0), np.float32)
     batch = Batch(rng.integers(256, size=(size, side, side, 3), dtype=np.uint8), no_labels[:, 0], no_labels)
-    state = parallel.replicate(initial_state(state_template(recipe), seed=0))
+    state = initial_state(state_template(recipe), seed=0)
+    state = parallel.replicate(state.replace(augment=state.augment | {"p": np.float32(0.5)}))
     programs = TrainingStep(recipe).programs(state, batch)
     started = time.perf_counter()
     runtime.compile_ahead(programs)
@@ -52,7 +54,7 @@ def main(settings: dict[str, Any]) -> None:
 
     def sample() -> None:
         z = rng.standard_normal((settings["samples"], 512))
-        sampler({name: getattr(state, name) for name in WEIGHTS}, z, z[:, :0])
+        sampler(state.average(), z, z[:, :0])
 
     sampler = Sampler(recipe.architecture, recipe.compute)
     names = [phase.name for phase in Phase] + ["average"]

@@ -10,10 +10,15 @@ import torch
 from speed_timing import report
 
 PHASES = {"GENERATOR": "Gmain", "PATH_LENGTH": "Greg", "DISCRIMINATOR": "Dmain", "R1": "Dreg"}
+TRANSFORMS = (
+    *("xflip", "rotate90", "xint", "scale", "rotate", "aniso", "xfrac"),
+    *("brightness", "contrast", "lumaflip", "hue", "saturation"),
+)
 
 
 def main(settings: dict[str, Any]) -> None:
     sys.path.insert(0, settings["peer"])
+    from training.augment import AugmentPipe
     from training.loss import StyleGAN2Loss
     from training.networks import Discriminator, Generator
 
@@ -28,7 +33,10 @@ def main(settings: dict[str, Any]) -> None:
     }
     averaged = copy.deepcopy(networks["G"]).eval()
     optimisers = {key: torch.optim.Adam(net.parameters(), 0.002, (0.0, 0.99)) for key, net in networks.items()}
-    loss = StyleGAN2Loss(device, networks["G"].mapping, networks["G"].synthesis, networks["D"])
+    pipe = AugmentPipe(**dict.fromkeys(TRANSFORMS, 1)).requires_grad_(False).to(device) if settings["ada"] else None
+    if pipe:
+        pipe.p.fill_(0.5)
+    loss = StyleGAN2Loss(device, networks["G"].mapping, networks["G"].synthesis, networks["D"], pipe)
     reals, labels = torch.rand(size, 3, side, side, device=device) * 2 - 1, torch.zeros(size, 0, device=device)
 
     def wait() -> None:

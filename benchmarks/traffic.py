@@ -1,0 +1,39 @@
+"""Print the bytes that each device adds up with the others in a training step, for each preset. Nothing is compiled.
+
+python benchmarks/traffic.py
+"""
+
+import math
+from typing import Any
+
+import jax
+
+from stylegan import load_config
+from stylegan.config.derive import derive
+from stylegan.config.loading import presets
+from stylegan.training.phases import Phases
+from stylegan.training.recipe import Recipe
+from stylegan.training.state import state_template
+
+SIZE_IF_UNSET = {"auto": 256, "adapt": 256, "stylegan2": 1024}
+
+
+def megabytes(params: Any) -> float:
+    return sum(math.prod(leaf.shape) * leaf.dtype.itemsize for leaf in jax.tree.leaves(params)) / 1e6
+
+
+def main() -> None:
+    print("| Preset | Pixels | G, MB | D, MB | Mean step, MB |\n|---|---|---|---|---|")
+    for name in presets():
+        size = {"data.resolution": SIZE_IF_UNSET[name]} if name in SIZE_IF_UNSET else {}
+        shape = {} if name == "quickstart" else {"run_dir": "unused", "data.path": "unused", "data.channels": 3}
+        config = derive(load_config(name, size | shape), accelerators=1)
+        recipe = Recipe.from_config(config, label_dim=10 if config.data.labels else 0)
+        state = state_template(recipe)
+        of_G, of_D = megabytes(state.state_G.params), megabytes(state.state_D.params)
+        step = sum((of_G if phase.trains_G else of_D) / every for phase, every in Phases(recipe).intervals.items())
+        print(f"| `{name}` | {config.data.resolution} | {of_G:.1f} | {of_D:.1f} | {step:.1f} |")
+
+
+if __name__ == "__main__":
+    main()
