@@ -1,5 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
+PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile --durations 10
 INSTALLED := .venv/installed
 
 .PHONY: setup quickstart test test-slow test-all lint
@@ -18,10 +19,10 @@ quickstart: setup
 	$(BIN)/stylegan generate --network runs/quickstart --seeds 0-99 --grid --outdir runs/quickstart
 
 test: setup
-	$(BIN)/pytest -m "not slow"
+	$(PYTEST) -m "not slow"
 
 test-slow: setup
-	$(BIN)/pytest -m slow
+	$(PYTEST) -m slow
 
 test-all: test test-slow
 

@@ -33,14 +33,22 @@ def cpu_devices(groups: int, cores: int) -> int:
     return max(count for count in range(1, min(cores, _MOST_CPU_DEVICES) + 1) if groups % count == 0)
 
 
-def start(groups: int, *, deterministic: bool = False) -> None:
+def start(groups: int, *, deterministic: bool = False, several_hosts: bool = False) -> None:
     """Choose the CPU devices for a batch of `groups` groups, unless the user has or JAX has already started."""
+    if deterministic:
+        _set_flag("xla_gpu_deterministic_ops", "true")
+    if several_hosts:
+        # Otherwise hosts tune kernels together, and would wait for ever for one that has the program in its cache.
+        _set_flag("xla_gpu_shard_autotuning", "false")
     flags = os.environ.get("XLA_FLAGS", "")
-    if deterministic and "xla_gpu_deterministic_ops" not in flags:
-        os.environ["XLA_FLAGS"] = f"{flags} --xla_gpu_deterministic_ops=true".strip()
     if jax.config.values["jax_num_cpu_devices"] < 0 and "xla_force_host_platform_device_count" not in flags:
         with contextlib.suppress(RuntimeError):
             jax.config.update("jax_num_cpu_devices", cpu_devices(groups, cores()))
+
+
+def _set_flag(name: str, value: str) -> None:
+    if name not in (flags := os.environ.get("XLA_FLAGS", "")):
+        os.environ["XLA_FLAGS"] = f"{flags} --{name}={value}".strip()
 
 
 def reuse_freed_memory() -> None:

@@ -1,6 +1,8 @@
 import os
 import shutil
+from pathlib import Path
 
+import filelock
 import jax
 import pytest
 
@@ -18,10 +20,13 @@ def shared_cache(tmp_path_factory):
 
     Set STYLEGAN_TEST_CACHE to a folder to keep it between runs.
     """
+    base = tmp_path_factory.getbasetemp()
+    of_all_workers = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
+    folder = Path(os.environ.get("STYLEGAN_TEST_CACHE") or of_all_workers / "cache")
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("STYLEGAN_CACHE", os.environ.get("STYLEGAN_TEST_CACHE") or str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("STYLEGAN_CACHE", str(folder))
         runtime.cache_compilations()
-        yield
+        yield folder
 
 
 @pytest.fixture
@@ -33,7 +38,8 @@ def workplace(tmp_path):
 def finished(tmp_path_factory, shared_cache):
     """The tiny run after 20 steps in one process, with checkpoints at 14 and 20. It must not be changed."""
     place = Workplace(tmp_path_factory.mktemp("finished"))
-    status, place.printed = place.train("--checkpoint.every_steps", 7)
+    with filelock.FileLock(shared_cache / "finished.lock"):  # so that one worker compiles it for all
+        status, place.printed = place.train("--checkpoint.every_steps", 7)
     assert status == 0, place.printed
     return place
 

@@ -53,7 +53,7 @@ class Tensor:
     def view(self) -> np.ndarray:
         """The values, read-only and uncopied. NumPy raises ValueError if they would reach outside the storage."""
         values, itemsize = self.storage.values, self.storage.dtype.itemsize
-        if values is None or min((self.offset, *self.shape, *self.strides)) < 0:
+        if type(values) is not np.ndarray or min((self.offset, *self.shape, *self.strides)) < 0:
             raise ValueError("a tensor has no values")
         if math.prod(self.shape) > max(values.size, _MOST_REPEATS):
             raise ValueError("a tensor is larger than its storage")

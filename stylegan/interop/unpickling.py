@@ -63,11 +63,13 @@ def unpickle(file: io.BufferedIOBase, stand_ins: StandIns, persistent_load: Call
     unpickler = _Unpickler(file, encoding="latin1")
     unpickler.stand_ins = {**_PLAIN_DATA, **stand_ins}
     if persistent_load:
-        unpickler.persistent_load = persistent_load  # type: ignore[method-assign]
+        unpickler.persistent_load = persistent_load  # type: ignore[assignment]
     return unpickler.load()
 
 
-class _Unpickler(pickle.Unpickler):
+class _Unpickler(pickle._Unpickler):
+    """Python's own. The one in C makes its memo as long as any index that a file names."""
+
     stand_ins: StandIns
 
     def find_class(self, module: str, name: str) -> Any:

@@ -31,7 +31,8 @@ _WATCH_SECONDS = 0.25
 # JAX aborts every process once the coordinator is gone, so that one stays until the others have said why they leave.
 _LINGER_SECONDS = 2
 _LINK_ERRORS = "gloo", "nccl", "connection", "socket closed", "coordination", "unavailable"
-_leaving = threading.Lock()
+_leaving = threading.RLock()
+_statuses: list[int] = []
 
 
 @contextlib.contextmanager
@@ -83,6 +84,9 @@ def _follow_farewell() -> None:
 
 def _end(status: int, message: str) -> NoReturn:
     _leaving.acquire()  # The first thread to come here has the last word.
+    _statuses.append(status)
+    if len(_statuses) > 1:  # A signal has interrupted that thread.
+        os._exit(_statuses[0])
     console.print(message)
     if distributed.global_state.service is not None:
         time.sleep(_LINGER_SECONDS)

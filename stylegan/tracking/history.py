@@ -82,6 +82,12 @@ class History:
                 rows += _rows(block[start : block.find(b"\n", start) + 1 or None] for start in sorted(starts))
         return rows
 
+    def sync(self) -> None:
+        """Make the rows so far last through a power cut."""
+        if self._path.is_file():
+            with self._path.open("ab") as file:
+                os.fsync(file.fileno())
+
     def _reading(self) -> BinaryIO:
         return self._path.open("rb") if self._path.is_file() else io.BytesIO()
 

@@ -123,6 +123,11 @@ class Journal:
                 self._warn(step, self._health.check_diversity(ratios))
         self._reach(step)
 
+    def sync(self) -> None:
+        """Call this before a save, since a resume does not write the rows up to its checkpoint again."""
+        with self._sparing_the_run("write metrics.jsonl"):
+            self._history.sync()
+
     def saved(self) -> None:
         """A checkpoint was saved."""
         self._upkeep.request()

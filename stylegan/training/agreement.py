@@ -33,17 +33,17 @@ def among_hosts(config: Config, stopper: Stopper) -> Iterator[None]:
     from stylegan.parallel import cluster
 
     # The hosts need their devices in order to talk, before they know the batch. So a CPU is one device.
-    runtime.start(groups=1, deterministic=config.train.deterministic)
+    runtime.start(groups=1, deterministic=config.train.deterministic, several_hosts=True)
     with cluster.joined(config.distributed):
         stopper.leave_with = cluster.leave
         yield
     stopper.leave_with = None
 
 
-def check_same_config(config: Config) -> None:
+def check_same_config(config: Config, **others: Any) -> None:
     settings = {key: value for key, value in keys.values_of(config).items() if not key.startswith(_LOCAL_KEYS)}
     if parallel.host_count() > 1:
-        _check_same("config", settings | {"devices": parallel.local_device_count(), "JAX": jax.__version__})
+        _check_same("config", settings | others | {"devices": parallel.local_device_count(), "JAX": jax.__version__})
 
 
 def check_same_data(info: DatasetInfo) -> None:

@@ -51,7 +51,7 @@ class Launch:
 
 def launch(config: Config, stopper: Stopper, go_back_to: int | None, held: contextlib.ExitStack) -> Launch | None:
     """None if the run is already finished. Otherwise `held` gets the lock of its folder."""
-    check_same_config(config)
+    check_same_config(config, go_back_to=go_back_to)
     folder = RunFolder(config)
     origin = Origin.find(config, folder.checkpoints, go_back_to)
     config, so_far = origin.settle(config), origin.progress
@@ -65,6 +65,7 @@ def launch(config: Config, stopper: Stopper, go_back_to: int | None, held: conte
     # Whatever can be refused comes before the first write.
     plan = make_plan(config, so_far)
     check_same_data(plan.dataset.info)
+    check_same_config(plan.config, precision=plan.recipe.compute.precision)
     if parallel.is_main_process():
         check_trackers(config)
     previews = Previews(plan.recipe, plan.dataset)

@@ -7,7 +7,7 @@ import math
 import jax
 
 from stylegan import parallel, runtime
-from stylegan.config import Config
+from stylegan.config import Config, keys
 from stylegan.config.derive import DEFAULT_KIMG, check_batch, derive, fill
 from stylegan.config.sizes import format_size
 from stylegan.data import Dataset, open_dataset
@@ -37,6 +37,7 @@ def last_step(config: Config, progress: Progress | None) -> int:
 def make_plan(config: Config, progress: Progress | None, *, write_cache: bool = True) -> Plan:
     """Open the data, start the devices, and derive what follows from the two."""
     check_batch(config)
+    _warn_of_idle_keys(config)
     dataset = open_dataset(config.data, write_cache=write_cache)
     info = dataset.info
     if progress:
@@ -53,6 +54,8 @@ def make_plan(config: Config, progress: Progress | None, *, write_cache: bool = 
     batch, group = settled.train.batch, settled.train.mbstd_group
     assert batch is not None and group is not None
     runtime.start(batch // _share(settled, batch, group), deterministic=config.train.deterministic)
+    if jax.process_count() != parallel.host_count():
+        raise InputError(f"This machine is one of {jax.process_count()} hosts. Set distributed.detect to true on each.")
     if jax.default_backend() != "cpu" or batch % parallel.device_count():
         settled = derive(config, parallel.device_count())
     check_batch(settled, parallel.device_count())
@@ -61,6 +64,19 @@ def make_plan(config: Config, progress: Progress | None, *, write_cache: bool = 
     if recipe.freeze_d > (most := len(block_layers(recipe.architecture))):
         raise InputError(f"init.freeze_d is {recipe.freeze_d}, but this discriminator has {most} layers to freeze.")
     return Plan(settled, dataset, recipe)
+
+
+def _warn_of_idle_keys(config: Config) -> None:
+    """These are no errors, since a flag may turn off what a file sets up."""
+    switches = {
+        "eval.": (config.eval.every_steps, "eval.every_steps is not set"),
+        "augment.p": (config.augment.mode != "none", "augment.mode is none"),
+        "distributed.coordinator": (parallel.host_count() > 1, "distributed.processes is 1"),
+    }
+    given = [key for key, value in keys.values_of(config).items() if value != keys.KEYS[key].default]
+    for prefix, (is_on, reason) in switches.items():
+        if not is_on and (idle := [key for key in given if key.startswith(prefix)]):
+            log.warning("Since %s, these keys have no effect: %s.", reason, ", ".join(idle))
 
 
 def _share(config: Config, batch: int, group: int) -> int:

@@ -61,6 +61,10 @@ class Reporter:
             self._preview(state, step)
 
     @parallel.first_host_only
+    def before_save(self) -> None:
+        self._journal.sync()
+
+    @parallel.first_host_only
     def after_save(self, seconds_waited: float) -> None:
         self._seconds_saving += seconds_waited
         self._journal.saved()

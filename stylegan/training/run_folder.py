@@ -77,7 +77,8 @@ class RunFolder:
     def begin(self, config: Config, step: int) -> None:
         """Record the config, and clear away what a killed run wrote after its checkpoint at `step`."""
         with self._explaining_write_errors(StyleGANError):
-            if step == 0 and (archive := self._archive_after(0)):
+            if step == 0 and (archive := self._new_archive()):
+                self._archive_after(0, archive)
                 log.warning("This run has trained before, but has no checkpoint. Its metrics are now in %s.", archive)
             if self._config_file.exists() and not self._config_file.read_bytes().startswith(_HEADER):
                 copy = shutil.copy(self._config_file, self._unused("config-{}.yaml"))
@@ -90,21 +91,28 @@ class RunFolder:
     @parallel.first_host_only
     def go_back(self, step: int) -> None:
         """Make `step` the run's newest, or with 0 start it afresh. All that is later moves to subfolders."""
+        # The copy comes first: once the checkpoints have moved, any start cuts the metrics short.
+        with self._explaining_write_errors(StyleGANError):
+            archive = self._new_archive()
         if step:
             self.checkpoints.rewind(step)
         else:
             self.checkpoints.start_over()
-        with self._explaining_write_errors(StyleGANError):
-            self._archive_after(step)
+        if archive:
+            with self._explaining_write_errors(StyleGANError):
+                self._archive_after(step, archive)
 
-    def _archive_after(self, step: int) -> Path | None:
-        """Move the metrics and previews after `step` to a new subfolder, if the run has logged anything."""
+    def _new_archive(self) -> Path | None:
+        """A new subfolder with a copy of the config and the metrics, if the run has logged anything."""
         if not (self._metrics_file.exists() and self._metrics_file.stat().st_size):
             return None
         archive = self._unused("superseded-{}")
         archive.mkdir()
         for path in filter(Path.exists, (self._config_file, self._metrics_file)):
             shutil.copy(path, archive)
+        return archive
+
+    def _archive_after(self, step: int, archive: Path) -> None:
         self.history.continue_from(step)
         for path in self.samples.glob("step*.png"):
             if path.name > self.preview(step).name:
@@ -112,7 +120,6 @@ class RunFolder:
         if step == 0:
             for path in filter(Path.exists, (self.path / name for name in _OF_THE_WHOLE_RUN)):
                 path.rename(archive / path.name)
-        return archive
 
     @contextlib.contextmanager
     def _explaining_write_errors(self, kind: type[StyleGANError]) -> Iterator[None]:

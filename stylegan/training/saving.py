@@ -49,6 +49,7 @@ class Saving:
         }
         date = datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds")
         meta = self.reporter.meta() | {"date": date, "platform": platform(self.plan)}
+        self.reporter.before_save()
         path = self.checkpoints.save(step, state.entries() | descriptions, meta=meta, **options)
         self.reporter.after_save(time.monotonic() - started)
         return path

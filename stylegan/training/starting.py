@@ -27,7 +27,6 @@ def new_state(plan: Plan, origin: Origin) -> State:
     if origin.progress or not parallel.is_main_process():
         return blank(template)
     state = initial_state(template, plan.config.seed)
-    state = state.replace(augment=state.augment | {"p": np.float32(plan.config.augment.p or 0)})
     if origin.source:
         return with_weights_of(origin.source, plan.config.init, state, plan.recipe.architecture)
     return state
@@ -37,15 +36,18 @@ def restore_or_start(plan: Plan, origin: Origin, checkpoints: Checkpointer, new:
     """The state that host 0 finds, replicated on every host, and on host 0 the `meta` that was saved with it."""
     state, meta = _restore(plan, origin, checkpoints, new) if parallel.is_main_process() else (None, {})
     state = state or parallel.replicate(new)
-    if plan.config.augment.mode == "fixed":
-        state = state.replace(augment=state.augment | {"p": parallel.replicate(np.float32(plan.config.augment.p))})
+    p, p_before = plan.config.augment.p, origin.progress and origin.progress.settings.get("augment.p")
+    if p is not None and (p != p_before or plan.config.augment.mode == "fixed"):
+        state = state.replace(augment=state.augment | {"p": parallel.replicate(np.float32(p))})
     return parallel.from_first_host(state), meta
 
 
 def _restore(plan: Plan, origin: Origin, checkpoints: Checkpointer, new: State) -> tuple[State | None, dict[str, Any]]:
     if imported := origin.imported:
         entries = {name: entry for name, entry in imported.items() if name not in HEADER_KEYS}
-        checkpoints.save(imported["step"], entries, meta=imported.get("meta"), required=True)
+        # The run that it came from may go on, and keeps its trackers to itself.
+        meta = {name: value for name, value in imported.get("meta", {}).items() if name != "run_id"}
+        checkpoints.save(imported["step"], entries, meta=meta, required=True)
     template = {name: entry for name, entry in new.entries().items() if name not in _TABLES}
     restored = checkpoints.restore(template=template)
     if (restored and restored.step) != (origin.progress and origin.progress.step):

@@ -5,8 +5,9 @@ import signal
 import pytest
 
 import stylegan
-from stylegan.checkpoint import read_checkpoint
+from stylegan.checkpoint import Checkpointer, read_checkpoint
 from stylegan.interop import read_network
+from stylegan.training.evaluating import unbeaten_best
 from tests.tiny import Workplace, leaves
 
 FLAGS = "--eval.every_steps", 6, "--eval.features", "dinov2-small", "--eval.samples", 4, "--eval.metrics", "fid,kid"
@@ -31,6 +32,49 @@ def test_feature_weights_that_are_missing_are_found_before_training(workplace):
     assert not workplace.run.exists()
 
 
+def best(name, score, data="a"):
+    return {"name": f"{name}/inception/50000", "score": score, "step": 5, "data": data}
+
+
+@pytest.mark.parametrize(
+    ("held", "candidate", "stays"),
+    [
+        (best("fid", 10), best("fid", 11), True),
+        (best("fid", 10), best("fid", 10), True),
+        (best("fid", 10), best("fid", 9), False),
+        (best("recall", 0.5), best("recall", 0.4), True),
+        (best("recall", 0.5), best("recall", 0.6), False),
+        (best("kid", 0.01), best("fid", 11), False),
+        (best("fid", 10), best("fid", 11, data="b"), False),
+    ],
+)
+def test_the_best_file_stays_until_it_is_beaten_whatever_the_run_remembers(tmp_path, held, candidate, stays):
+    with Checkpointer(tmp_path) as checkpoints:
+        checkpoints.save(5, {"evaluation": {"best": held}}, name="best", required=True)
+        for remembered in (None, best("fid", 99), held):
+            assert unbeaten_best(candidate, remembered, checkpoints) == (held if stays else None)
+
+
+def test_a_best_file_that_has_gone_is_replaced_with_a_warning(tmp_path, caplog):
+    assert unbeaten_best(best("fid", 11), best("fid", 10), Checkpointer(tmp_path)) is None
+    assert "of step 5, has been moved or damaged" in caplog.text
+
+
+@pytest.mark.slow
+def test_an_evaluation_that_outlasts_every_start_is_left_out_in_the_end(resumable, caplog):
+    saved = read_checkpoint(resumable.run)
+    entries = {name: entry for name, entry in saved.items() if name not in ("format_version", "step", "meta")}
+    with Checkpointer(resumable.run / "checkpoints") as checkpoints:
+        checkpoints.save(20, entries | {"evaluation": {"stops": 4}})
+    overrides = {key[2:]: value for key, value in zip(FLAGS[::2], FLAGS[1::2], strict=True)} | {
+        "train.max_minutes": 1e-6
+    }
+    with pytest.raises(stylegan.Stopped):
+        resumable.train_here(overrides)
+    resumable.train_here(overrides)
+    assert "stopped 5 times, so it is left out" in caplog.text and scores(resumable) == {}
+
+
 @pytest.mark.slow
 def test_evaluation_adds_scores_and_a_best_checkpoint_and_changes_nothing_else(evaluated, finished):
     assert list(scores(evaluated)) == [6, 12, 18, 20]
@@ -38,9 +82,9 @@ def test_evaluation_adds_scores_and_a_best_checkpoint_and_changes_nothing_else(e
     state = {path: leaf for path, leaf in leaves(evaluated.checkpoint(20)).items() if "evaluation" not in path}
     assert state == leaves(finished.checkpoint(20))
 
-    best = min(scores(evaluated), key=scores(evaluated).get)
-    assert read_network(f"{evaluated.run}:best")["step"] == best and evaluated.steps_saved() == [18, 20]
-    assert read_checkpoint(evaluated.run)["evaluation"]["best"]["score"] == scores(evaluated)[best]
+    step = min(scores(evaluated), key=scores(evaluated).get)
+    assert read_network(f"{evaluated.run}:best")["step"] == step and evaluated.steps_saved() == [18, 20]
+    assert read_checkpoint(evaluated.run)["evaluation"]["best"]["score"] == scores(evaluated)[step]
 
 
 @pytest.mark.slow

@@ -3,6 +3,7 @@
 import contextlib
 import shutil
 import socket
+import sys
 
 import numpy as np
 import psutil
@@ -10,7 +11,7 @@ import pytest
 
 import stylegan
 from stylegan import parallel
-from stylegan.checkpoint import Checkpointer
+from stylegan.checkpoint import Checkpointer, read_checkpoint
 from tests.tiny import Workplace, leaves
 
 
@@ -168,6 +169,41 @@ def test_a_run_moves_from_two_hosts_to_four_devices_and_back(unbroken, tmp_path)
     status, printed = moved.train("--train.steps", 18)
     assert status == 0 and "on 2 hosts in float32" in printed
     assert_close(moved.rows(), unbroken.rows()[14:18])
+
+
+@pytest.mark.slow
+def test_two_hosts_fine_tune_from_a_file_that_one_has_and_share_timed_saves_and_an_evaluation(workplace, finished):
+    flags = "--init.source", finished.run, "--train.ema_rampup", 0.05, "--train.steps", 4, "--checkpoint.keep", 9
+    flags += "--eval.every_steps", 4, "--eval.features", "dinov2-small", "--eval.samples", 5
+    with two_hosts(workplace, *flags, "--checkpoint.every_minutes", 1e-9, of_second=("--init.source", "gone")) as hosts:
+        statuses, printed = finish(hosts)
+    assert statuses == [0, 0] and workplace.steps_saved()[0] == 1, printed
+    best = read_checkpoint(workplace.checkpoint("best"))["evaluation"]["best"]
+    assert best["score"] == workplace.rows()[-1]["fid/dinov2-small/5"]
+
+
+DRIFT = """
+import sys, numpy
+from stylegan import parallel
+from stylegan.checkpoint.snapshot import check_replicas
+from stylegan.config.schema import DistributedConfig
+from stylegan.parallel import cluster
+_, address, _, processes, _, rank = sys.argv[-6:]
+with cluster.joined(DistributedConfig(coordinator=address, processes=processes, rank=rank)):
+    own = parallel.replicate(numpy.float32([1, int(rank)]))
+    check_replicas({"sent": parallel.from_first_host(own + 0), "own": own}, 7, between_hosts=True)
+"""
+
+
+@pytest.mark.slow
+def test_replicas_that_differ_between_hosts_end_both(workplace):
+    port, options = free_port(), {"wrapper": (sys.executable, "-c", DRIFT), "env": {"JAX_NUM_CPU_DEVICES": "1"}}
+    with (
+        workplace.training(*cluster_flags(port, 0), **options) as first,
+        workplace.training(*cluster_flags(port, 1), **options) as second,
+    ):
+        statuses, printed = finish([first, second])
+    assert statuses == [1, 1] and all("the replicas of own have drifted apart" in text for text in printed)
 
 
 def test_a_resume_on_devices_that_do_not_divide_the_batch_names_what_would(resumable):

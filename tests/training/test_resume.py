@@ -94,9 +94,10 @@ def test_another_architecture_is_refused_with_the_keys_that_differ(resumable):
 
 
 def test_a_changed_hyperparameter_is_applied_and_reported(resumable, caplog):
-    resumable.train_here({"train.kimg": 0.165, "train.ema_kimg": 1e-9})
+    resumable.train_here({"train.kimg": 0.165, "train.ema_kimg": 1e-9, "augment.p": 0.75, "eval.samples": 9})
     saved = read_checkpoint(resumable.run)
-    assert saved["step"] == 21
+    assert saved["step"] == 21 and saved["augment"]["p"] == 0.75
+    assert "Since eval.every_steps is not set, these keys have no effect: eval.samples." in caplog.text
     assert "Changed train.ema_kimg: 2.5 in the checkpoint, 1e-09 now" in caplog.text
     average, weights = (
         params["synthesis"]["b4"]["const"] for params in (saved["params_ema_G"], saved["state_G"]["params"])
@@ -195,6 +196,7 @@ def test_an_orbax_export_resumes_bit_for_bit_and_is_then_no_longer_needed(workpl
     workplace.train_here({"checkpoint.resume_from": "export"})
     assert leaves(workplace.checkpoint(20)) == leaves(finished.checkpoint(20))
     assert workplace.rows() == finished.rows()[14:]
+    assert len({read_checkpoint(place.run)["meta"]["run_id"] for place in (workplace, finished)}) == 2
 
     shutil.rmtree(export)
     workplace.train_here({"checkpoint.resume_from": "export"})

@@ -3,7 +3,6 @@
 import os
 import pty
 import re
-import shutil
 import signal
 import subprocess
 import sys
@@ -215,16 +214,23 @@ def test_the_slurm_script_in_the_manual_saves_and_requeues_unless_it_is_cancelle
     assert resumable.steps_saved()[-1] == resumable.rows()[-1]["step"]
 
 
+COMPILE = """
+import jax
+from stylegan import runtime
+runtime.cache_compilations()
+jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+runtime.compile_ahead([(jax.jit(jax.numpy.sin), (1.0,))])
+"""
+
+
 @pytest.mark.slow
-def test_a_torn_compilation_cache_is_cleared(resumable, tmp_path):
-    """An entry's key depends on the cache's folder, so it is the shared cache that is torn, and then put back."""
-    shutil.copytree(cache_dir("xla"), tmp_path / "kept")
-    torn = list(cache_dir("xla").glob("*augmented*-cache"))
-    try:
-        for entry in torn:
-            entry.write_bytes(entry.read_bytes()[:100])
-        status, printed = resumable.train("--train.steps", 21)
-        assert status == 0 and "Warning" not in printed
-        assert torn and not [entry for entry in torn if entry.exists() and entry.stat().st_size == 100]
-    finally:
-        shutil.copytree(tmp_path / "kept", cache_dir("xla"), dirs_exist_ok=True)
+def test_a_torn_compilation_cache_is_cleared_and_filled_again(workplace, tmp_path):
+    def compile_and_list():
+        options = {"wrapper": (sys.executable, "-c", COMPILE), "env": {"STYLEGAN_CACHE": str(tmp_path / "cache")}}
+        assert workplace.train(**options) == (0, "")
+        return list(tmp_path.glob("cache/xla/*-cache"))
+
+    (entry,) = compile_and_list()
+    entry.write_bytes(entry.read_bytes()[:100])
+    assert compile_and_list() == []
+    assert compile_and_list() == [entry] and entry.stat().st_size > 100
