@@ -1,5 +1,6 @@
 import os
 import shutil
+import signal
 from pathlib import Path
 
 import filelock
@@ -12,6 +13,11 @@ from tests.tiny import Workplace
 # Two devices on any machine, so that everything in this process crosses between devices.
 jax.config.update("jax_platforms", "cpu")
 jax.config.update("jax_num_cpu_devices", 2)
+
+# Under nohup or `&`, the tests' processes would inherit these as ignored. A caught signal is passed on as the default.
+for number in (signal.SIGHUP, signal.SIGINT):
+    if signal.getsignal(number) == signal.SIG_IGN:
+        signal.signal(number, lambda *_: None)
 
 
 @pytest.fixture(scope="session", autouse=True)

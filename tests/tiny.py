@@ -4,7 +4,6 @@ import contextlib
 import json
 import os
 import pickle
-import signal
 import subprocess
 import sys
 import time
@@ -12,6 +11,7 @@ from pathlib import Path
 
 import jax
 import numpy as np
+import pytest
 import yaml
 from PIL import Image
 
@@ -32,6 +32,11 @@ CONFIG = {
 }
 PATIENCE_SECONDS = 600
 TIMINGS = "time", "time/saving", "images/s"
+
+
+def slow(*values):
+    """One slow case of a parametrised test."""
+    return pytest.param(*values, marks=pytest.mark.slow)
 
 
 def tiny_recipe():
@@ -93,11 +98,7 @@ class Workplace:
     def training(self, *flags, env=None, wrapper=(), **options):
         command = [*wrapper, sys.executable, REPOSITORY / "train.py", "--config", "tiny.yaml", *map(str, flags)]
         options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True} | options
-        # Python passes a caught signal on as the default, and an ignored one, as under nohup, as ignored.
-        previous = signal.signal(signal.SIGHUP, lambda *_: None)
-        process = Trainer(command, cwd=self.path, env=environment(self.devices) | (env or {}), **options)
-        signal.signal(signal.SIGHUP, previous)
-        with process:
+        with Trainer(command, cwd=self.path, env=environment(self.devices) | (env or {}), **options) as process:
             try:
                 yield process
             finally:

@@ -89,6 +89,7 @@ def test_state_may_be_overwritten_as_soon_as_save_returns(tmp_path):
 
 
 def test_only_process_zero_writes(tmp_path, monkeypatch):
+    monkeypatch.setattr(jax.distributed, "is_initialized", lambda: True)
     monkeypatch.setattr(jax, "process_index", lambda: 1)
     with Checkpointer(tmp_path / "run", every_steps=2) as checkpointer:
         assert steps_saved(checkpointer, range(5)) == [2, 4]

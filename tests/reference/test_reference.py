@@ -16,6 +16,7 @@ from stylegan.training.draws import Phase
 from stylegan.training.phases import Phases
 from stylegan.training.step import TrainingStep
 from tests.reference.recording import Recording, error
+from tests.tiny import slow
 
 # The recorded networks are narrow, so `wide=0` is what sends them through the matrix forms.
 PATHS = {"cpu": CpuConvolutions(wide=0), "lax": Convolutions()}
@@ -26,10 +27,6 @@ PHASES = {
     Phase.R1: ("Dreg", "loss/r1"),
 }
 recorded = functools.cache(Recording)
-
-
-def slow(*values):
-    return pytest.param(*values, marks=pytest.mark.slow)
 
 
 @pytest.mark.parametrize("path", PATHS)
@@ -112,7 +109,8 @@ def test_half_precision_gives_the_gradients_to_its_own_rounding(precision, path,
         assert 1e-4 < error(gradient, expected) < 2 * epsilon**0.5, phase
 
 
-@pytest.mark.parametrize("name", ["grey16_conditional", slow("rgb32")])
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["grey16_conditional", "rgb32"])
 def test_seventeen_steps_of_the_trainer(name):
     """With the convolutions that the trainer picks for these layers.
 

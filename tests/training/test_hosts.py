@@ -55,6 +55,7 @@ def unbroken(tmp_path_factory):
     return place
 
 
+@pytest.mark.slow
 def test_a_default_run_opens_no_socket(resumable):
     with resumable.training("--train.steps", 10**7) as trainer:
         trainer.wait_until(lambda: len(resumable.rows()) > 22)

@@ -12,7 +12,7 @@ from PIL import Image
 import stylegan
 from stylegan.checkpoint import load_checkpoint, read_checkpoint
 from stylegan.cli import main
-from tests.tiny import REPOSITORY, Workplace, leaves
+from tests.tiny import REPOSITORY, Workplace, leaves, slow
 
 FORMAT_1 = REPOSITORY / "tests" / "fixtures" / "format1"
 
@@ -30,7 +30,7 @@ def finished_on_one_device(tmp_path_factory):
     return place
 
 
-@pytest.mark.parametrize("unbroken", ["finished_on_one_device", "finished"])
+@pytest.mark.parametrize("unbroken", [slow("finished_on_one_device"), "finished"])
 def test_twenty_steps_equal_seven_and_then_thirteen(unbroken, request, tmp_path):
     """Both parts cross the end of an epoch, and both run path length and R1. The stop is between two changes of p."""
     unbroken = request.getfixturevalue(unbroken)
@@ -50,6 +50,7 @@ def test_twenty_steps_equal_seven_and_then_thirteen(unbroken, request, tmp_path)
     )
 
 
+@pytest.mark.slow
 def test_one_device_and_two_differ_only_by_rounding(finished, finished_on_one_device):
     for one, two in zip(finished_on_one_device.rows()[:5], finished.rows()[:5], strict=True):
         assert one == pytest.approx(two, rel=1e-3, abs=1e-5)
@@ -202,6 +203,7 @@ def test_an_orbax_export_resumes_bit_for_bit_and_is_then_no_longer_needed(workpl
     workplace.train_here({"checkpoint.resume_from": "export"})
 
 
+@pytest.mark.slow
 def test_a_format_1_run_still_samples_and_resumes(workplace):
     """The fixture stands for what users have stored. It is never made again."""
     shutil.copytree(FORMAT_1 / "run", workplace.run)

@@ -15,17 +15,13 @@ import yaml
 import stylegan
 from stylegan.checkpoint import read_checkpoint
 from stylegan.locations import cache_dir
-from tests.tiny import CONFIG, REPOSITORY, environment, leaves
+from tests.tiny import CONFIG, REPOSITORY, environment, leaves, slow
 
 ENDLESS = "--train.steps", 10**7
 
 
-def slow(*values):
-    return pytest.param(*values, marks=pytest.mark.slow)
-
-
 @pytest.mark.parametrize(
-    ("name", "expected_status"), [("SIGTERM", 75), ("SIGINT", 130), slow("SIGUSR1", 75), slow("SIGHUP", 75)]
+    ("name", "expected_status"), [("SIGTERM", 75), slow("SIGINT", 130), slow("SIGUSR1", 75), slow("SIGHUP", 75)]
 )
 def test_a_signal_finishes_the_step_and_saves_it(resumable, name, expected_status):
     with resumable.training(*ENDLESS) as trainer:
@@ -47,7 +43,7 @@ def test_the_time_limit_stops_a_run_that_then_ends_as_if_never_stopped(workplace
     assert leaves(workplace.checkpoint(20)) == leaves(finished.checkpoint(20))
 
 
-@pytest.mark.parametrize("moment", ["Data:", "Compiling for"])
+@pytest.mark.parametrize("moment", ["Data:", slow("Compiling for")])
 def test_a_signal_before_the_first_step_does_not_wait_for_the_compiler(resumable, tmp_path, moment):
     with resumable.training(*ENDLESS, env={"STYLEGAN_CACHE": str(tmp_path / "cold")}) as trainer:
         trainer.read_until(moment)
@@ -61,6 +57,7 @@ def test_a_signal_before_the_first_step_does_not_wait_for_the_compiler(resumable
     assert resumable.steps_saved() == [14, 20]
 
 
+@pytest.mark.slow
 def test_a_second_ctrl_c_leaves_without_waiting(resumable):
     """The trainer is stuck opening a pipe that nobody reads, so it can never finish its step."""
     with resumable.training(*ENDLESS, "--checkpoint.every_steps", 1) as trainer:
@@ -89,6 +86,7 @@ def is_stuck(process):
     return seconds_used() - before < 0.05
 
 
+@pytest.mark.slow
 def test_a_terminal_shows_a_bar_and_the_run_saves_when_it_is_closed(resumable):
     ours, theirs = pty.openpty()
     with resumable.training(*ENDLESS, stdout=theirs, stderr=theirs, env={"TERM": "xterm", "COLUMNS": "120"}) as trainer:
@@ -197,14 +195,15 @@ def test_a_run_killed_at_random_moments_ends_in_the_same_bits(tmp_path, workplac
     assert "3 kills" in result.stdout and "0 differ" in result.stdout
 
 
-@pytest.mark.parametrize(("name", "requeues"), [("SIGUSR1", True), slow("SIGTERM", False)])
+@pytest.mark.slow
+@pytest.mark.parametrize(("name", "requeues"), [("SIGUSR1", True), ("SIGTERM", False)])
 def test_the_slurm_script_in_the_manual_saves_and_requeues_unless_it_is_cancelled(resumable, name, requeues):
     script = re.search(r"```bash\n(.*?)```", (REPOSITORY / "docs" / "checkpoints.md").read_text(), re.DOTALL)[1]
     (resumable.path / "my.yaml").write_text(yaml.safe_dump(CONFIG | {"train": CONFIG["train"] | {"steps": 10**7}}))
     commands = {"stylegan": f'exec "{sys.executable}" -m stylegan "$@"', "scontrol": 'echo scontrol "$@"'}
-    for name, body in commands.items():
-        (resumable.path / name).write_text(f"#!/bin/sh\n{body}\n")
-        (resumable.path / name).chmod(0o755)
+    for command, body in commands.items():
+        (resumable.path / command).write_text(f"#!/bin/sh\n{body}\n")
+        (resumable.path / command).chmod(0o755)
     env = {"PATH": f"{resumable.path}:{os.environ['PATH']}", "SLURM_JOB_ID": "42"}
     with resumable.training(wrapper=("bash", "-c", script), env=env) as job:
         job.wait_until(lambda: len(resumable.rows()) > 22)
