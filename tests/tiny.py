@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import pickle
+import signal
 import subprocess
 import sys
 import time
@@ -97,12 +98,14 @@ class Workplace:
     @contextlib.contextmanager
     def training(self, *flags, env=None, wrapper=(), **options):
         command = [*wrapper, sys.executable, REPOSITORY / "train.py", "--config", "tiny.yaml", *map(str, flags)]
-        options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True} | options
+        options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True, "process_group": 0} | options
         with Trainer(command, cwd=self.path, env=environment(self.devices) | (env or {}), **options) as process:
             try:
                 yield process
             finally:
-                process.kill()
+                # The whole group, since the trainer may be the child of a wrapper.
+                with contextlib.suppress(ProcessLookupError):
+                    os.killpg(process.pid, signal.SIGKILL)
 
 
 class Trainer(subprocess.Popen):

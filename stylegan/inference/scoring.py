@@ -43,11 +43,10 @@ class Scorer:
         """The full name of each score that is measured, as in `{"fid": "fid/dinov2-small/2000"}`."""
 
     def programs(self, weights: Any) -> list[runtime.Program]:
-        """All that `score` compiles."""
-        indices = self._dealt(0)
+        """All that `score` compiles, but for the noise, which takes only a moment."""
         # The sampler is compiled for the way in which its arguments lie on the devices, as well as for their shapes.
-        sampling = self._sampler.program({**weights, "noise_const": self._noise.lower(indices).out_info})
-        return [self._judge.extractor.program(), sampling, (self._noise, (indices,))]
+        sampling = self._sampler.program({**weights, "noise_const": self._noise(self._dealt(0))})
+        return [self._judge.extractor.program(), sampling]
 
     def score(self, weights: Any, check: Check = lambda: None) -> dict[str, float]:
         """Each score by its full name. Every host must call this, and gets the same.

@@ -80,9 +80,10 @@ class StyledConv(nn.Module):
         noise_strength = self.param("noise_strength", zeros, ())
         style = Dense(inputs, initial_bias=1, name="affine")(w)
         if dtype == jnp.float16:
-            # Demodulation cancels both scales, which keep the sums within float16's range.
-            weight /= jnp.abs(weight).max(axis=(0, 1, 2)) * math.sqrt(9 * inputs)
-            style /= jnp.abs(style).max(axis=1, keepdims=True)
+            # Demodulation cancels both scales, which keep the sums within float16's range. So they need no gradient,
+            # and that of a maximum is infinite if XLA computes its argument twice and rounds it differently.
+            weight /= jnp.abs(lax.stop_gradient(weight)).max(axis=(0, 1, 2)) * math.sqrt(9 * inputs)
+            style /= jnp.abs(lax.stop_gradient(style)).max(axis=1, keepdims=True)
         demodulation = lax.rsqrt(jnp.square(style) @ jnp.square(weight).sum(axis=(0, 1)) + 1e-8)
 
         x *= style[:, None, None].astype(dtype)
