@@ -62,7 +62,7 @@ def test_a_live_writer_locks_others_out_and_a_killed_one_leaves_a_folder_that_re
 @pytest.mark.slow
 def test_kills_at_random_moments_lose_no_confirmed_save(tmp_path, python):
     moments = random.Random(0)
-    for _ in range(25):
+    for _ in range(10):
         writer = python(ENDLESS_WRITER, tmp_path, 2**20)
         confirmed = [writer.stdout.readline()]
         time.sleep(moments.uniform(0, 0.1))

@@ -8,6 +8,7 @@ import pytest
 from jax.flatten_util import ravel_pytree
 
 from stylegan import parallel, runtime
+from stylegan.networks import discriminator, layers
 from stylegan.networks.compute import Compute
 from stylegan.networks.convolution import Convolutions
 from stylegan.networks.cpu_convolution import CpuConvolutions
@@ -99,14 +100,29 @@ def test_accumulation_and_remat_leave_the_gradients_as_they_were():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("precision", "path", "epsilon"), [("bfloat16", "cpu", 2**-8), ("float16", "lax", 2**-11)])
-def test_half_precision_gives_the_gradients_to_its_own_rounding(precision, path, epsilon):
-    """A rounding error flips a share ε of the leaky ReLUs, which moves a gradient by about √ε."""
+def test_half_precision_gives_the_gradients_to_its_own_rounding(monkeypatch):
+    """With a smooth activation: in networks so narrow, one ReLU that rounds across 0 moves a gradient by a quarter."""
+    for module in (layers, discriminator):
+        monkeypatch.setattr(module, "activate", lambda x, clamp=None: x + jax.numpy.tanh(x) / 2)
+    recording = recorded("grey16_conditional")
+
+    def gradients(precision):
+        results = phase_results(recording, recording.recipe(Compute(PATHS["lax"], precision)), PHASES)
+        return [gradient for _, gradient, _, _ in results]
+
+    exact = gradients("float32")
+    for precision, epsilon in [("bfloat16", 2**-8), ("float16", 2**-11)]:
+        for phase, gradient, expected in zip(PHASES, gradients(precision), exact, strict=True):
+            assert gradient.dtype == np.float32
+            assert 1e-4 < error(gradient, expected) < 16 * epsilon, (precision, phase)
+
+
+@pytest.mark.slow
+def test_scaling_the_styles_for_float16_leaves_the_gradient_finite():
     recording = recorded("rgb32")
-    recipe = recording.recipe(Compute(PATHS[path], precision))
-    for phase, gradient, expected, _ in phase_results(recording, recipe, PHASES):
-        assert gradient.dtype == np.float32
-        assert 1e-4 < error(gradient, expected) < 2 * epsilon**0.5, phase
+    recipe = recording.recipe(Compute(PATHS["lax"], "float16"))
+    [(_, gradient, _, means)] = phase_results(recording, recipe, [Phase.GENERATOR])
+    assert np.isfinite(gradient).all() and error(means["loss/G"], recording["Gmain/loss"]) < 2**-11
 
 
 @pytest.mark.slow
