@@ -20,19 +20,15 @@ from typing import Any
 import jax
 import numpy as np
 
-# A narrow model of the sample, with ADA, both lazy penalties, mixing and mirroring.
-NARROW_QUICKSTART = (
-    *("--config", "quickstart", "--data.resolution", "16", "--data.mirror", "true", "--model.channel_max", "16"),
-    *("--train.pl_weight", "2", "--train.style_mixing", "0.9", "--augment.mode", "ada", "--augment.p", "0.5"),
-)
 TIMINGS = "time", "time/saving", "images/s"
 EVERY_STEP = "--checkpoint.every_steps", "1", "--log.every_steps", "1", "--log.preview_steps", "5"
 
 
 class Run:
-    def __init__(self, folder: Path, config: tuple[str, ...]) -> None:
+    def __init__(self, folder: Path, config: str) -> None:
         self.folder, self._log = folder, folder.with_suffix(".log")
-        self._command = [sys.executable, "-m", "stylegan", "train", *config, *EVERY_STEP, "--run_dir", str(folder)]
+        flags = "--config", config, *EVERY_STEP, "--run_dir", str(folder)
+        self._command = [sys.executable, "-m", "stylegan", "train", *flags]
 
     def step(self) -> int:
         return max((int(path.stem[5:]) for path in self.folder.glob("checkpoints/ckpt_*.pickle")), default=0)
@@ -89,12 +85,11 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--kills", type=int, default=100)
     parser.add_argument("--seed", type=int, default=0, help="chooses the moments")
-    parser.add_argument("--config", help="a config file to train, in place of a narrow quickstart")
+    parser.add_argument("--config", default="quickstart", help="a config file or a preset")
     options = parser.parse_args()
-    config = ("--config", options.config) if options.config else NARROW_QUICKSTART
 
     with tempfile.TemporaryDirectory() as scratch:
-        killed, unbroken = (Run(Path(scratch) / name, config) for name in ("killed", "unbroken"))
+        killed, unbroken = (Run(Path(scratch) / name, options.config) for name in ("killed", "unbroken"))
         rng, mid_save = random.Random(options.seed), 0
         for kill in range(1, options.kills + 1):
             mid_save += killed.kill_once(rng)
