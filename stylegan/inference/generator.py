@@ -21,8 +21,6 @@ from stylegan.interop import read_network
 from stylegan.networks.architecture import Architecture
 from stylegan.networks.compute import Compute
 
-__all__ = ["WEIGHTS", "Sampler", "TrainedGenerator", "load"]
-
 _CLASS_MEAN_SAMPLES = 4096  # The mean is then off by a 64th of the class's spread.
 
 

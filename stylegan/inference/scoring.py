@@ -18,7 +18,7 @@ from stylegan.config.sizes import format_size
 from stylegan.config.watching import EvalConfig
 from stylegan.data import Dataset, open_dataset
 from stylegan.errors import InputError
-from stylegan.inference.generator import WEIGHTS, Sampler
+from stylegan.inference.sampler import WEIGHTS, Sampler
 from stylegan.interop import read_network
 from stylegan.metrics.extraction import Check
 from stylegan.metrics.judge import Judge

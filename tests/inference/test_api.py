@@ -9,7 +9,7 @@ import pytest
 
 import stylegan
 from stylegan import parallel
-from stylegan.inference.generator import WEIGHTS, Sampler
+from stylegan.inference.sampler import WEIGHTS, Sampler
 from stylegan.networks.compute import Compute
 from tests.inference.pixels import distance
 

@@ -10,7 +10,7 @@ from stylegan.cli import main
 from stylegan.data import read_image
 from stylegan.images import save_png
 from stylegan.inference import projection
-from stylegan.inference.generator import WEIGHTS
+from stylegan.inference.sampler import WEIGHTS
 from stylegan.metrics import FeatureNetwork
 from tests.inference.pixels import distance, psnr, read
 

@@ -11,7 +11,7 @@ from stylegan.checkpoint import read_checkpoint
 from stylegan.config.data import DataConfig
 from stylegan.config.watching import EvalConfig
 from stylegan.data import open_dataset
-from stylegan.inference.generator import WEIGHTS, Sampler
+from stylegan.inference.sampler import WEIGHTS, Sampler
 from stylegan.inference.scoring import Scorer
 from stylegan.metrics import FeatureNetwork
 from stylegan.networks.architecture import Architecture

@@ -15,7 +15,7 @@ from stylegan import runtime
 from stylegan.config.data import DataConfig
 from stylegan.data import open_dataset
 from stylegan.errors import InputError
-from stylegan.inference.generator import Sampler
+from stylegan.inference.sampler import Sampler
 from stylegan.inference.scoring import _noise
 from stylegan.metrics import extraction, fid, kid, precision_recall
 from stylegan.networks.compute import Compute
