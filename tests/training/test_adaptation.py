@@ -6,6 +6,7 @@ import functools
 import jax
 import numpy as np
 import pytest
+from flax.traverse_util import flatten_dict, unflatten_dict
 from scipy.special import softmax
 
 from stylegan.checkpoint import read_checkpoint
@@ -13,6 +14,7 @@ from stylegan.config.small_data import AdaptConfig, AugmentConfig
 from stylegan.training import adaptation
 from stylegan.training.critic import Critic
 from stylegan.training.draws import Phase, random_draws
+from stylegan.training.phases import Phases
 from stylegan.training.state import initial_state, state_template
 from tests.tiny import Workplace, leaves, tiny_recipe
 
@@ -80,6 +82,44 @@ def test_a_patch_logit_sees_a_part_of_the_image_and_a_whole_logit_all_of_it(star
         return gradient[0].any(axis=-1).sum()
 
     assert 0 < pixels_seen(True) < 64 and pixels_seen(False) == 256
+
+
+def loss_of(phase):
+    """A phase's loss and figures for four samples, as a function of the state."""
+    labels = np.eye(4, 2, dtype=np.float32) + np.eye(4, 2, -2, dtype=np.float32)
+    reals = np.random.default_rng(0).integers(256, size=(4, 16, 16, 3), dtype=np.uint8)
+    inputs = {"reals": reals, "labels": labels, "fake_labels": labels}
+
+    @jax.jit
+    def loss(state):
+        params = (state.state_G if phase.trains_G else state.state_D).params
+        return Phases(ADAPTING).loss(phase, state, params, np.arange(4), inputs)
+
+    return loss
+
+
+@pytest.mark.parametrize("phase", [Phase.GENERATOR, Phase.DISCRIMINATOR, Phase.R1])
+def test_patches_are_tapped_before_the_residual_sum_and_r1_is_always_of_whole_images(start, phase):
+    loss, weights = loss_of(phase), flatten_dict(start.state_D.params, sep="/")
+
+    def layers_used(step):
+        def with_doubled(path):
+            params = unflatten_dict(weights | {path: 2 * weights[path]} if path else weights, sep="/")
+            return loss(start.replace(step=np.int32(step), state_D=start.state_D.replace(params=params)))[0]
+
+        layers = "b16/conv1", "b16/skip", "b4/out", "patch"
+        return [layer for layer in layers if (with_doubled(f"{layer}/weight") != with_doubled(None)).any()]
+
+    whole = ["b16/conv1", "b16/skip", "b4/out"]
+    assert layers_used(step=4) == whole
+    assert layers_used(step=5) == (whole if phase == Phase.R1 else ["b16/conv1", "patch"])
+
+
+def test_the_generator_is_trained_on_distance_consistency_too(start):
+    other = initial_state(state_template(ADAPTING), seed=1).state_G.params
+    loss, figures = loss_of(Phase.GENERATOR)(start.replace(params_source_G=other))
+    assert figures["loss/consistency"].min() > 1
+    np.testing.assert_allclose(loss, figures["loss/G"] + figures["loss/consistency"], rtol=1e-6)
 
 
 @pytest.mark.parametrize(("size", "patches"), [(8, 8), (32, 8), (256, 32)])

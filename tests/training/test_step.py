@@ -80,6 +80,23 @@ def test_the_averages_half_life_ramps_up_with_the_images_seen(start, images_seen
     np.testing.assert_allclose(difference, kept, atol=1e-5)
 
 
+@pytest.mark.parametrize(
+    ("phase", "figures"),
+    [(Phase.GENERATOR, ["loss/G"]), (Phase.DISCRIMINATOR, ["logits/fake", "logits/real"]), (Phase.R1, ["loss/r1"])],
+)
+def test_the_discriminator_sees_every_image_augmented(start, phase, figures):
+    recipe = dataclasses.replace(RECIPE, augment=RECIPE.augment.model_copy(update={"groups": ["colour"]}))
+    params, batch = (start.state_G if phase.trains_G else start.state_D).params, batch_of(4)
+    inputs = {"reals": batch.images, "labels": batch.labels, "fake_labels": batch.labels}
+
+    @jax.jit
+    def reported(params, p):
+        return Phases(recipe).loss(phase, start.replace(augment={"p": p}), params, np.arange(4), inputs)[1]
+
+    plain, augmented = reported(params, 0.0), reported(params, 1.0)
+    assert all(np.abs(augmented[name] / plain[name] - 1).min() > 1e-4 for name in figures)
+
+
 @pytest.mark.parametrize(("logit", "change"), [(50, 0.032), (-50, -0.032)])
 def test_p_rises_when_the_discriminator_is_sure_of_the_reals_and_falls_when_it_is_not(start, take_step, logit, change):
     """Both labels map to a projection of ones, so that the last layer's bias sets every logit."""
