@@ -13,6 +13,5 @@ train:
   lr: 0.0025
   r1_gamma: 0.01
   ema_kimg: 500
-  ema_rampup: 0.05
   style_mixing: 0
   pl_weight: 0

@@ -7,11 +7,10 @@ import secrets
 import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
-from stylegan.checkpoint.download import is_web_url, without_query
 from stylegan.config import Config
 from stylegan.errors import InputError
 from stylegan.tracking.events import Events
@@ -52,7 +51,7 @@ class Journal:
         self._config, self._folder = config, Path(config.run_dir).absolute()
         self._step, self._last_step, self._is_open = step, last_step, True
         self._history, self._events = History(self._folder / "metrics.jsonl"), Events(self._folder / "events.jsonl")
-        self._settings = _without_secrets(config.model_dump(mode="json"))
+        self._settings = config.model_dump(mode="json")
         self._report = Report(self._folder, self._settings, list(class_names or ()))
         self._upkeep = Upkeep(self._write_report)
         self._health = Health(config, [], {})
@@ -176,10 +175,3 @@ class Journal:
 def _finite(row: Row) -> Row:
     """JSON has no NaN, and knows only Python's own numbers."""
     return {name: value if type(value) is int else float(value) for name, value in row.items() if math.isfinite(value)}
-
-
-def _without_secrets(setting: Any) -> Any:
-    """The report and the trackers get shared, and the query of a signed URL is a password."""
-    if isinstance(setting, dict):
-        return {key: _without_secrets(value) for key, value in setting.items()}
-    return without_query(setting) if isinstance(setting, str) and is_web_url(setting) else setting

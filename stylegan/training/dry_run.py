@@ -5,7 +5,7 @@ from typing import Any
 
 import jax
 
-from stylegan import parallel
+from stylegan import parallel, runtime
 from stylegan.config import Config
 from stylegan.config.loading import to_yaml
 from stylegan.training.origin import Origin
@@ -19,7 +19,8 @@ def describe(config: Config, go_back_to: int | None = None) -> str:
     """The resolved config as YAML, followed by comments. This compiles nothing and writes nothing."""
     origin = Origin.find(config, RunFolder(config).checkpoints, go_back_to)
     plan = make_plan(origin.settle(config), origin.progress, write_cache=False)
-    state = new_state(plan, origin) if origin.source else state_template(plan.recipe)
+    with runtime.explaining_out_of_memory("The run's state is too large for this machine."):
+        state = new_state(plan, origin) if origin.source else state_template(plan.recipe)
     step = origin.progress.step if origin.progress else 0
     return (
         f"{to_yaml(plan.config)}"

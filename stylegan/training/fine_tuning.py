@@ -12,6 +12,7 @@ from stylegan.config.small_data import InitConfig
 from stylegan.errors import InputError
 from stylegan.inference.sampler import WEIGHTS
 from stylegan.networks.architecture import Architecture
+from stylegan.networks.discriminator import block_layers
 from stylegan.training.state import State
 
 log = logging.getLogger(__name__)
@@ -36,6 +37,9 @@ def with_weights_of(source: dict[str, Any], init: InitConfig, state: State, arch
 
     taken = fitting(offered)
     _report(init, fresh, offered, taken, selection)
+    frozen = (f"D/{block}/{layer}" for block, layer in block_layers(architecture)[: init.freeze_d or 0])
+    if untrained := [layer for layer in frozen if f"{layer}/weight" not in taken]:
+        log.warning("init.freeze_d freezes new layers, which will stay random: %s.", ", ".join(untrained))
     networks = unflatten_dict(fresh | taken, sep="/")
     noise = [
         theirs if theirs.shape == ours.shape else ours

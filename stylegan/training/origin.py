@@ -10,6 +10,7 @@ from typing import Any, Self
 
 from stylegan import parallel
 from stylegan.checkpoint import Checkpointer
+from stylegan.checkpoint.download import is_web_url, without_query
 from stylegan.config import Config, keys
 from stylegan.config.derive import fill
 from stylegan.config.schema import ModelConfig
@@ -40,7 +41,7 @@ class Progress:
 
     @classmethod
     def of(cls, saved: Mapping[str, Any]) -> Self:
-        settings, dataset = keys.flatten(saved["config"]), DatasetInfo.from_dict(saved["dataset"])
+        settings, dataset = _without_secrets(keys.flatten(saved["config"])), DatasetInfo.from_dict(saved["dataset"])
         return cls(saved["step"], saved["images_seen"], settings, dataset, saved["evaluation"])
 
     def changes(self, config: Config) -> dict[str, str]:
@@ -78,6 +79,7 @@ class Origin:
 
     def settle(self, config: Config) -> Config:
         """Fill in and check the keys of `config` that depend on where the state comes from."""
+        config = keys.build(_without_secrets(keys.values_of(config)))
         if self.progress:
             return _continued(config, self.progress)
         if self.source_architecture:
@@ -89,6 +91,11 @@ class Origin:
         return config
 
 
+def _without_secrets(values: Mapping[str, Any]) -> dict[str, Any]:
+    """A signed URL's query is a password. It has served by now, and logs, reports and checkpoints get shared."""
+    return {key: without_query(value) if is_web_url(value) else value for key, value in values.items()}
+
+
 def _plain_progress(saved: Mapping[str, Any]) -> dict[str, Any]:
     entries = {name: saved[name] for name in _PROGRESS_ENTRIES}
     return entries | {"images_seen": int(saved["images_seen"]), "evaluation": saved.get("evaluation", {})}
@@ -98,7 +105,7 @@ def _read_whole_state(location: str) -> dict[str, Any]:
     entries = read_network(location)
     if not {*_PROGRESS_ENTRIES, "state_G", "state_D"} <= entries.keys():
         raise InputError(
-            f"checkpoint.resume_from is {location}, which does not hold a whole training state. "
+            "checkpoint.resume_from names a network that does not hold a whole training state. "
             "To start a new run from its weights, name it in init.source."
         )
     return entries
@@ -108,8 +115,9 @@ def _continued(config: Config, progress: Progress) -> Config:
     """Keep the values that the run derived when it began, and refuse another architecture."""
     given = keys.values_of(config)
     # The source of a fine-tuned run decided its model then, whatever the config said.
-    decided = {key: progress.settings[key] for key in _MODEL_KEYS} if progress.settings["init.source"] else {}
-    config = fill(keys.build(given | decided), progress.settings)
+    if progress.settings["init.source"]:
+        config = _with_model(config, {key: progress.settings[key] for key in _MODEL_KEYS})
+    config = fill(config, progress.settings)
     if changes := [line for key, line in progress.changes(config).items() if key.startswith(_ARCHITECTURE_KEYS)]:
         new_place = "checkpoint.dir and run_dir" if config.checkpoint.dir else "run_dir"
         raise InputError(
@@ -117,7 +125,8 @@ def _continued(config: Config, progress: Progress) -> Config:
             + f"\nPut these keys back to resume it, or choose a new {new_place}."
         )
     if config.init.source != progress.settings["init.source"]:
-        log.warning("The run has a checkpoint, so init.source is not used. To fine-tune it, choose a new run_dir.")
+        advice = "choose a new run_dir" + (" and unset checkpoint.resume_from" if config.checkpoint.resume_from else "")
+        log.warning("The run continues from a checkpoint, so init.source is not used. To fine-tune it, %s.", advice)
         config = keys.build(keys.values_of(config) | {"init.source": progress.settings["init.source"]})
     filled = {key: value for key, value in keys.values_of(config).items() if value != given[key]}
     if kept := [f"{key} {keys.shown(value)}" for key, value in filled.items() if key in _TUNED_KEYS]:
@@ -127,9 +136,20 @@ def _continued(config: Config, progress: Progress) -> Config:
 
 def _shaped_like(config: Config, architecture: Mapping[str, Any]) -> Config:
     """The source's model, and unless they are set its image size and channels."""
-    given, model = keys.values_of(config), {key: architecture[key.removeprefix("model.")] for key in _MODEL_KEYS}
+    config = _with_model(config, {key: architecture[key.removeprefix("model.")] for key in _MODEL_KEYS})
+    size = format_size(architecture["width"], architecture["height"])
+    given, images = keys.values_of(config), {"data.resolution": size, "data.channels": architecture["channels"]}
+    for key, theirs in images.items():
+        if given[key] is None:
+            log.info("%s is %s, as in the source. Set it to train at another.", key, theirs)
+        elif given[key] != theirs:
+            log.warning("%s is %s here, but %s in the source, so some layers will not fit.", key, given[key], theirs)
+    return fill(config, images)
+
+
+def _with_model(config: Config, model: Mapping[str, Any]) -> Config:
+    given = keys.values_of(config)
     if overruled := [key for key in model if given[key] not in (model[key], keys.KEYS[key].default)]:
         lines = (f"{key} is {keys.shown(model[key])}, not {keys.shown(given[key])}" for key in overruled)
         log.info("The architecture comes from the source: %s.", "; ".join(lines))
-    size = format_size(architecture["width"], architecture["height"])
-    return fill(keys.build(given | model), {"data.resolution": size, "data.channels": architecture["channels"]})
+    return keys.build({**given, **model})

@@ -68,9 +68,11 @@ def make_plan(config: Config, progress: Progress | None, *, write_cache: bool = 
 
 def _warn_of_idle_keys(config: Config) -> None:
     """These are no errors, since a flag may turn off what a file sets up."""
-    switches = {
+    switches: dict[str | tuple[str, ...], tuple[object, str]] = {
         "eval.": (config.eval.every_steps, "eval.every_steps is not set"),
-        "augment.p": (config.augment.mode != "none", "augment.mode is none"),
+        ("augment.p", "augment.groups"): (config.augment.mode != "none", "augment.mode is none"),
+        "augment.target": (config.augment.mode == "ada", "augment.mode is not ada"),
+        "adapt.": (config.adapt.enabled, "adapt.enabled is false"),
         "distributed.coordinator": (parallel.host_count() > 1, "distributed.processes is 1"),
     }
     given = [key for key, value in keys.values_of(config).items() if value != keys.KEYS[key].default]

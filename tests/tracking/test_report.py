@@ -43,16 +43,14 @@ def test_the_report_shows_the_whole_run_and_needs_no_other_file(run):
     assert "http" not in page.source and "href" not in page.source
 
 
-def test_names_stay_text_and_signed_urls_stay_secret(tmp_path):
+def test_names_stay_text(tmp_path):
     name = '<img src=x onerror="alert(1)">&amp; $config'
     run = Run(tmp_path / name)
-    sections = {"data": {"path": "</pre><script>"}, "init": {"source": "https://example.invalid/a.pkl?key=hunter2"}}
-    with run.start(class_names=["</p><script>", "caf\udce9", "猫"], **sections):
+    with run.start(class_names=["</p><script>", "caf\udce9", "猫"], data={"path": "</pre><script>"}):
         pass
     page = run.page()
     assert len(page.all("script")) == 1 and not page.all("img")
-    assert all(words in page.text for words in (name, "</pre><script>", "</p><script>, caf?, 猫", "a.pkl"))
-    assert "hunter2" not in page.source
+    assert all(words in page.text for words in (name, "</pre><script>", "</p><script>, caf?, 猫"))
 
 
 def test_a_long_run_with_large_previews_has_a_small_report(run):

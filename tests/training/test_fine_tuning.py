@@ -1,6 +1,8 @@
 """A new run starts from another network: it takes what fits, says what does not, and then needs the source no more."""
 
 import contextlib
+import functools
+import http.server
 import json
 import logging
 import shutil
@@ -8,15 +10,18 @@ import shutil
 import jax
 import numpy as np
 import pytest
+import yaml
 from flax.traverse_util import flatten_dict
 
 import stylegan
 from stylegan.checkpoint import read_checkpoint
 from stylegan.interop import read_network
+from stylegan.training.dry_run import describe
 from stylegan.training.origin import Origin
 from stylegan.training.plan import make_plan
 from stylegan.training.run_folder import RunFolder
 from stylegan.training.starting import new_state
+from tests.interop.samples import serving
 from tests.tiny import REPOSITORY
 
 RGB, GREY = (str(REPOSITORY / "tests/interop" / f"nvidia_{name}.pkl") for name in ("rgb32", "grey16_conditional"))
@@ -61,6 +66,46 @@ def test_the_architecture_comes_from_the_source_and_the_run_is_new(begin, caplog
     for name in ("params_ema_G", "w_avg", "noise_const"):
         jax.tree.map(np.testing.assert_array_equal, getattr(state, name), source[name])
     assert state.step == 0 and not any(np.any(leaf) for leaf in jax.tree.leaves(state.state_D.opt_state))
+
+
+def test_a_preset_gives_way_to_the_source_and_to_the_defaults_of_fine_tuning(workplace, caplog):
+    caplog.set_level(logging.INFO, "stylegan")
+    paths = {"run_dir": str(workplace.run), "data.path": str(workplace.path / "images"), "init.source": RGB}
+    config = yaml.safe_load(describe(stylegan.load_config("cifar10", paths)))
+    assert (config["model"]["discriminator"], config["model"]["channel_base"]) == ("resnet", 128)
+    assert (config["augment"]["kimg"], config["train"]["ema_rampup"]) == (100, None)
+    assert "data.channels is 3, as in the source." in caplog.text
+    with pytest.raises(stylegan.InputError, match=r"It comes from init\.source, so lower data\.resolution"):
+        describe(stylegan.load_config("paper256", paths))
+    assert "data.resolution is 256 here, but 32 in the source" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("overrides", "layers"),
+    [
+        ({"init.source": RGB}, None),
+        ({"init.source": RGB, "data.resolution": 16}, "D/b16/fromrgb"),
+        ({"init.source": RGB, "init.only": "G"}, "D/b32/fromrgb, D/b32/conv0"),
+        ({"init.source": EXPORT}, "D/b8/fromrgb, D/b8/conv0"),
+    ],
+)
+def test_freezing_a_layer_that_the_source_did_not_give_is_warned_of(begin, caplog, overrides, layers):
+    begin({"init.freeze_d": 2} | overrides)
+    warnings = [line for line in caplog.messages if "freeze_d" in line]
+    assert warnings == ([f"init.freeze_d freezes new layers, which will stay random: {layers}."] if layers else [])
+
+
+@pytest.mark.parametrize(
+    "overrides",
+    [
+        {"adapt.anchors": 3},
+        {"augment.mode": "fixed", "augment.target": 0.3},
+        {"augment.mode": "none", "augment.p": None, "augment.groups": "blit"},
+    ],
+)
+def test_a_key_whose_feature_is_off_is_warned_of(begin, caplog, overrides):
+    begin({"init.source": RGB} | overrides)
+    assert f"these keys have no effect: {list(overrides)[-1]}." in caplog.text
 
 
 def test_a_trained_run_gives_its_weights_but_not_its_progress(begin, finished):
@@ -126,12 +171,31 @@ def test_once_the_run_has_a_checkpoint_the_source_is_not_needed(workplace, finis
     overrides = {"init.source": "source.pickle", "model.w_dim": 64, "train.ema_rampup": 0.05}
     workplace.train_here(overrides | {"train.steps": 1})
     (workplace.path / "source.pickle").unlink()
+    caplog.set_level(logging.INFO, "stylegan")
+    caplog.clear()
     workplace.train_here(overrides | {"train.steps": 2})
     assert workplace.steps_saved() == [1, 2] and not [r for r in caplog.records if r.levelno >= logging.WARNING]
+    assert "comes from the source: model.w_dim is 8, not 64" in caplog.text
     tuned, source = (
         read_checkpoint(run)["state_G"]["params"]["synthesis"]["b4"] for run in (workplace.run, finished.run)
     )
     assert 0 < np.abs(tuned["const"] - source["const"]).max() < 0.02
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("key", ["init.source", "checkpoint.resume_from"])
+def test_the_signature_of_a_url_is_neither_printed_nor_stored(workplace, finished, caplog, monkeypatch, key):
+    caplog.set_level(logging.INFO, "stylegan")
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    first = 1 if key == "init.source" else 21
+    with serving(functools.partial(http.server.SimpleHTTPRequestHandler, directory=finished.run)) as server:
+        url = f"{server.url}/checkpoints/ckpt_20.pickle"
+        for steps in (first, first + 1):
+            workplace.train_here({key: f"{url}?key=hunter{steps}", "train.ema_rampup": 0.05, "train.steps": steps})
+    files = workplace.files()
+    assert all(url.encode() in files[workplace.run / name] for name in ("config.yaml", "report.html"))
+    assert not [path for path, content in files.items() if b"hunter" in content]
+    assert "hunter" not in caplog.text and not [r for r in caplog.records if r.levelno >= logging.WARNING]
 
 
 @pytest.mark.slow
