@@ -26,9 +26,9 @@ def main() -> None:
     parser = experiment.options_parser(__doc__)
     parser.add_argument("--held-out", choices=fashion_mnist.CLASSES, default="bag")
     parser.add_argument("--source-steps", type=int, default=2500)
-    parser.add_argument("--steps", type=int, default=3000)
+    parser.add_argument("--steps", type=int, default=5000)
     options = parser.parse_args()
-    folder, source, period = options.folder, options.folder / "source", options.steps // 3
+    folder, source, period = options.folder, options.folder / "source", options.steps // 5
     images, labels = fashion_mnist.read(options.idx_folder, "train")
     is_held_out = labels == fashion_mnist.CLASSES.index(options.held_out)
     shots, unseen, others = np.split(images[is_held_out], [SHOTS, -experiment.SAMPLES])
