@@ -8,7 +8,7 @@ import fashion_mnist
 import numpy as np
 
 IMAGES = 200
-# The rate and R1 weight of the cifar10 preset, because the quickstart's strong R1 itself holds off overfitting.
+# The rate and R1 weight of the cifar10 preset, since an R1 as strong as the quickstart's also fights overfitting.
 # At its default speed, p would need several times this run's length to reach 1.
 SETTINGS = "--train.lr", 0.0025, "--train.r1_gamma", 0.01, "--augment.kimg", 20
 MODES = {"none": "Without ADA", "ada": "With ADA"}

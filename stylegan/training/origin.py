@@ -141,7 +141,7 @@ def _shaped_like(config: Config, architecture: Mapping[str, Any]) -> Config:
     given, images = keys.values_of(config), {"data.resolution": size, "data.channels": architecture["channels"]}
     for key, theirs in images.items():
         if given[key] is None:
-            log.info("%s is %s, as in the source. Set it to train at another.", key, theirs)
+            log.info("%s is %s, as in the source. Set that key to change it.", key, theirs)
         elif given[key] != theirs:
             log.warning("%s is %s here, but %s in the source, so some layers will not fit.", key, given[key], theirs)
     return fill(config, images)
