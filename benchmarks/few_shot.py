@@ -17,7 +17,8 @@ METHODS = {"false": "Plain fine-tuning", "true": "Adaptation"}
 def figures(images: np.ndarray, shots: np.ndarray, unseen: np.ndarray) -> str:
     """Diversity is that of Ojha et al., in pixels: the mean distance between samples that are nearest the same shot."""
     closest, distances = experiment.nearest(images, shots)
-    clusters = [experiment.vectors(images)[closest == shot] for shot in range(len(shots))]
+    vectors = experiment.vectors(images)
+    clusters = [vectors[closest == shot] for shot in range(len(shots))]
     diversity = np.mean([pdist(cluster).mean() for cluster in clusters if len(cluster) > 1])
     return f"{diversity:.2f} | {distances.mean():.2f} | {experiment.pixel_distance(unseen, images):.1f} |"
 

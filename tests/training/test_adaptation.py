@@ -103,12 +103,13 @@ def test_patches_are_tapped_before_the_residual_sum_and_r1_is_always_of_whole_im
     loss, weights = loss_of(phase), flatten_dict(start.state_D.params, sep="/")
 
     def layers_used(step):
-        def with_doubled(path):
-            params = unflatten_dict(weights | {path: 2 * weights[path]} if path else weights, sep="/")
+        def loss_with(changes):
+            params = unflatten_dict(weights | changes, sep="/")
             return loss(start.replace(step=np.int32(step), state_D=start.state_D.replace(params=params)))[0]
 
-        layers = "b16/conv1", "b16/skip", "b4/out", "patch"
-        return [layer for layer in layers if (with_doubled(f"{layer}/weight") != with_doubled(None)).any()]
+        plain = loss_with({})
+        paths = {layer: f"{layer}/weight" for layer in ("b16/conv1", "b16/skip", "b4/out", "patch")}
+        return [layer for layer, path in paths.items() if (loss_with({path: 2 * weights[path]}) != plain).any()]
 
     whole = ["b16/conv1", "b16/skip", "b4/out"]
     assert layers_used(step=4) == whole
