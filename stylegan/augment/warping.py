@@ -7,7 +7,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.scipy.ndimage import map_coordinates
+
+from stylegan.augment import bilinear
 
 # The sym6 wavelet's low-pass filter, with a sum of 1. Doubling and halving with it give the image back.
 LOWPASS = np.array([
@@ -26,16 +27,15 @@ def warp(images: Array, matrices: Array, padding: int = 2 * _REACH) -> Array:
     """
     _, height, width, _ = images.shape
     y, x = np.meshgrid(_sample_places(height), _sample_places(width), indexing="ij", sparse=True)
+    m = matrices[..., None, None]
+    rows = _doubled_index(m[:, 1, 0] * x + m[:, 1, 1] * y + m[:, 1, 2], height, padding)
+    columns = _doubled_index(m[:, 0, 0] * x + m[:, 0, 1] * y + m[:, 0, 2], width, padding)
 
-    def sample(image: Array, m: Array) -> Array:
-        rows = _doubled_index(m[1, 0] * x + m[1, 1] * y + m[1, 2], height, padding)
-        columns = _doubled_index(m[0, 0] * x + m[0, 1] * y + m[0, 2], width, padding)
-        bilinear = functools.partial(map_coordinates, coordinates=[rows, columns], order=1, mode="nearest")
-        return jax.vmap(bilinear, in_axes=-1, out_axes=-1)(image)
-
-    doubled = _filter(_doubling(height, padding), _filter(_doubling(width, padding), images, axis=2), axis=1)
-    samples = jax.vmap(sample)(doubled, matrices)
-    return _filter(_halving(width), _filter(_halving(height), samples, axis=1), axis=2)
+    # With the channels first, a filter along either axis is a plain matrix product.
+    planes = images.transpose(0, 3, 1, 2)
+    doubled = _filter(_doubling(height, padding), _filter(_doubling(width, padding), planes, axis=3), axis=2)
+    samples = bilinear.sample(doubled.shape[2:], doubled, (rows, columns))
+    return _filter(_halving(width), _filter(_halving(height), samples, axis=2), axis=3).transpose(0, 2, 3, 1)
 
 
 def _sample_places(size: int) -> np.ndarray:

@@ -35,9 +35,10 @@ class Compute:
         return jnp.dtype(self.precision if in_half else "float32")
 
     def true_float32(self) -> contextlib.AbstractContextManager[Any]:
-        """Trace the networks inside this. An accelerator would otherwise round float32 products to fewer bits."""
-        on_cpu = isinstance(self.convolutions, CpuConvolutions)
-        return contextlib.nullcontext() if on_cpu else jax.default_matmul_precision("highest")
+        """Trace the networks inside this. Products are exact in float32, and TF32 beside layers in half precision."""
+        if isinstance(self.convolutions, CpuConvolutions):
+            return contextlib.nullcontext()
+        return jax.default_matmul_precision("highest" if self.precision == "float32" else "tensorfloat32")
 
     def block(self, module: Block) -> Block:
         """With `remat`, a block recomputes its activations in the backward pass instead of keeping them."""

@@ -28,6 +28,18 @@ class Convolutions:
         """The resampling filter: a side of n pixels becomes n + 2·padding − 3."""
         return blur_by_convolution(x, padding)
 
+    def down(self, x: Array, kernel: Array) -> Array:
+        """Filter and convolve, to half the size."""
+        return self.strided(self.blur(x, 2), kernel)
+
+    def up(self, x: Array, kernel: Array) -> Array:
+        """Convolve and filter, to twice the size. The inserted zeros leave a gain of a quarter."""
+        return self.blur(self.transposed(x, kernel), 1)
+
+    def pointwise(self, x: Array, kernel: Array) -> Array:
+        """A 1×1 convolution, by a kernel [in, out], or by one for each sample, [N, in, out]."""
+        return x @ kernel if kernel.ndim == 2 else jnp.einsum("nhwi,nio->nhwo", x, kernel)
+
     def halve(self, x: Array) -> Array:
         """Filter, and keep every second pixel."""
         return self.blur(x, 1)[:, ::2, ::2]

@@ -61,7 +61,7 @@ class FirstBlock(nn.Module):
         const = self.param("const", normal(1), (*self.architecture.grid(4), features))
         x = jnp.broadcast_to(const, (len(ws), *const.shape))
         x = StyledConv(features, self.compute.convolutions, clamp, name="conv1")(x, ws[:, 0], noise)
-        return x, ToImage(self.architecture.channels, clamp, name="torgb")(x, ws[:, 1])
+        return x, ToImage(self.architecture.channels, self.compute.convolutions, clamp, name="torgb")(x, ws[:, 1])
 
 
 class Block(nn.Module):
@@ -75,4 +75,4 @@ class Block(nn.Module):
         x = x.astype(self.compute.dtype(self.architecture, self.resolution))
         x = StyledConv(features, self.compute.convolutions, clamp, up=True, name="conv0")(x, ws[:, 0], noise[0])
         x = StyledConv(features, self.compute.convolutions, clamp, name="conv1")(x, ws[:, 1], noise[1])
-        return x, ToImage(self.architecture.channels, clamp, name="torgb")(x, ws[:, 2])
+        return x, ToImage(self.architecture.channels, self.compute.convolutions, clamp, name="torgb")(x, ws[:, 2])

@@ -52,9 +52,9 @@ class Conv(nn.Module):
         kernel = (weight / math.sqrt(weight.size / self.features)).astype(x.dtype)
         ops = self.convolutions
         if self.size == 1:
-            x = (ops.halve(x) if self.down else x) @ kernel[0, 0]
+            x = ops.pointwise(ops.halve(x) if self.down else x, kernel[0, 0])
         else:
-            x = ops.strided(ops.blur(x, 2), kernel) if self.down else ops.same(x, kernel)
+            x = ops.down(x, kernel) if self.down else ops.same(x, kernel)
         if self.linear:
             return x
         return activate(x + self.param("bias", zeros, (self.features,)).astype(x.dtype), self.clamp)
@@ -88,7 +88,7 @@ class StyledConv(nn.Module):
 
         x *= style[:, None, None].astype(dtype)
         if self.up:
-            x, demodulation = ops.blur(ops.transposed(x, weight.astype(dtype)), 1), 4 * demodulation
+            x, demodulation = ops.up(x, weight.astype(dtype)), 4 * demodulation
         else:
             x = ops.same(x, weight.astype(dtype))
         x = x * demodulation[:, None, None].astype(dtype) + (noise * noise_strength)[..., None].astype(dtype)
@@ -99,6 +99,7 @@ class ToImage(nn.Module):
     """A modulated 1×1 convolution with no demodulation. The result is float32."""
 
     channels: int
+    convolutions: Convolutions
     clamp: float | None
 
     @nn.compact
@@ -109,4 +110,4 @@ class ToImage(nn.Module):
         style = Dense(inputs, initial_bias=1, name="affine")(w) / math.sqrt(inputs)
         # With so few outputs, a kernel for each sample is cheaper than scaling x.
         kernels = (style[:, :, None] * weight[0, 0]).astype(x.dtype)
-        return limit(jnp.einsum("nhwi,nio->nhwo", x, kernels).astype(jnp.float32) + bias, self.clamp)
+        return limit(self.convolutions.pointwise(x, kernels).astype(jnp.float32) + bias, self.clamp)
