@@ -1,20 +1,22 @@
-"""Measure the data loader: its speed beside NVIDIA's, and how its start-up grows with the number of files.
+"""Measure the data loader: its speed beside NVIDIA's, and how its start-up grows with the number of images.
 
     python benchmarks/loader.py speed [--peer DIR --peer-python EXE]
-    python benchmarks/loader.py scaling [--copies 1 10]
+    python benchmarks/loader.py scaling [--images 10000 100000]
 
 DIR is your own checkout of stylegan2-ada-pytorch, and EXE an interpreter that has torch. Each figure comes from a new
 process that runs one function of this file, so imports are inside the functions: neither side has the other's packages.
 """
 
 import argparse
-import gzip
+import io
+import itertools
 import json
 import os
 import resource
 import statistics
 import subprocess
 import sys
+import tarfile
 import tempfile
 import time
 from collections.abc import Callable, Iterator
@@ -22,6 +24,8 @@ from pathlib import Path
 from typing import Any
 
 BATCH = 32
+SOURCES = "folders", "table", "tar.gz", "shards", "parquet", "npy"
+SHARD_IMAGES = 5000
 PEER_WORKERS = (0, 2, 3)  # NVIDIA's trainer uses 3.
 
 
@@ -81,54 +85,76 @@ def speed(options: argparse.Namespace, scratch: Path) -> None:
         print(f"Ratio to NVIDIA's best: {ours / max(rates):.1f}")
 
 
-def write_fashion_mnist(idx_folder: str, folder: str, copies: int) -> None:
-    """PNGs in class folders. Each copy differs in a corner pixel, or the cache would decode only the first."""
+def write_source(kind: str, folder: str, count: int) -> None:
+    """Labelled copies of the embedded sample. Each differs in its corner, or the cache would decode only the first."""
     import numpy as np
+    import pyarrow as pa
+    import pyarrow.parquet as pq
     from PIL import Image
 
-    def read(kind: str, header_bytes: int) -> np.ndarray:
-        files = [Path(idx_folder) / f"{split}-{kind}-ubyte.gz" for split in ("train", "t10k")]
-        return np.concatenate([np.frombuffer(gzip.decompress(f.read_bytes())[header_bytes:], np.uint8) for f in files])
+    sample = dict(np.load(Path(__file__).parents[1] / "data/fashion-mnist-2k.npz"))
 
-    images, labels = read("images-idx3", 16).reshape(-1, 28, 28), read("labels-idx1", 8)
-    for label in set(labels.tolist()):
-        Path(folder, str(label)).mkdir(parents=True)
-    for copy in range(copies):
-        images[:, 0, 0] = copy
-        for index, (image, label) in enumerate(zip(images, labels, strict=True)):
-            Image.fromarray(image).save(f"{folder}/{label}/{copy}-{index}.png", compress_level=1)
+    def encoded(index: int) -> tuple[bytes, int]:
+        copy, row = divmod(index, len(sample["images"]))
+        image, file = np.pad(sample["images"][row], 2), io.BytesIO()
+        image[0, :2] = divmod(copy, 256)
+        if kind == "npy":
+            np.save(file, image / np.float32(255))
+        else:
+            Image.fromarray(image).save(file, "PNG", compress_level=1)
+        return file.getvalue(), int(sample["labels"][row])
+
+    def files(indices: range) -> Iterator[tuple[str, bytes]]:
+        for index in indices:
+            content, label = encoded(index)
+            if kind == "shards":
+                yield from [(f"{index}.png", content), (f"{index}.cls", b"%d" % label)]
+            else:
+                yield f"{label}/{index}.{'npy' if kind == 'npy' else 'png'}", content
+
+    part = SHARD_IMAGES if kind in ("shards", "parquet") else count
+    for start in range(0, count, part):
+        indices = range(start, min(start + part, count))
+        if kind == "parquet":
+            rows = [{"image": {"bytes": content}, "label": label} for content, label in map(encoded, indices)]
+            pq.write_table(pa.Table.from_pylist(rows), f"{folder}/{start}.parquet", row_group_size=100)
+        elif kind in ("shards", "tar.gz"):
+            suffix, mode = ("tar", "w") if kind == "shards" else (kind, "w:gz")
+            with tarfile.open(f"{folder}/{start}.{suffix}", mode) as archive:
+                for name, content in files(indices):
+                    member = tarfile.TarInfo(name)
+                    member.size = len(content)
+                    archive.addfile(member, io.BytesIO(content))
+        else:
+            for name, content in files(indices):
+                Path(folder, name).parent.mkdir(exist_ok=True)
+                Path(folder, name).write_bytes(content)
+    if kind == "table":
+        lines = (f"{path.relative_to(folder)},{path.parent.name}\n" for path in Path(folder).glob("*/*.png"))
+        Path(folder, "metadata.csv").write_text("file_name,label\n" + "".join(lines))
 
 
-def start_up(path: str, resolution: int) -> tuple[int, float, float, int]:
-    """Seconds to the first batch, and peak memory once 50,000 random images have been read as well."""
+def start_up(path: str) -> tuple[int, float, int]:
+    """The number of images, CPU seconds from opening them to the first batch, and peak memory."""
     from stylegan.config.data import DataConfig
     from stylegan.data import batches, open_dataset
 
-    start = time.perf_counter()
-    dataset = open_dataset(DataConfig(path=path, resolution=resolution))
+    start = time.process_time()
+    dataset = open_dataset(DataConfig(path=path, labels=True))
     with batches(dataset, seed=0, start=10**9, batch=BATCH, mirror=False) as stream:
         next(stream)
-        seconds, cpu_seconds = time.perf_counter() - start, time.process_time()
-        for _ in range(50_000 // BATCH):
-            next(stream)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    return len(dataset), seconds, cpu_seconds, peak
+    return len(dataset), time.process_time() - start, peak
 
 
 def scaling(options: argparse.Namespace, scratch: Path) -> None:
-    for copies in options.copies:
-        folder = (options.keep or scratch) / f"fashion-mnist-x{copies}"
-        if not folder.exists():
-            in_new_process(write_fashion_mnist, options.idx_folder, str(folder), copies)
-        os.environ["STYLEGAN_CACHE"] = str(scratch / f"cache-x{copies}")
-        for start in ("first start", "restart"):
-            count, seconds, cpu_seconds, peak = in_new_process(start_up, str(folder), options.resolution)
-            print(
-                f"{count:,} files, {start}: {seconds:.1f} s ({seconds / count * 1e6:.0f} µs a file), "
-                f"CPU {cpu_seconds:.1f} s, peak memory {peak / 1e6:,.0f} MB, "
-                f"pixels {count * options.resolution**2 / 1e6:,.0f} MB",
-                flush=True,
-            )
+    for kind, count in itertools.product(options.sources, options.images):
+        with tempfile.TemporaryDirectory(dir=scratch) as folder:
+            in_new_process(write_source, kind, folder, count)
+            os.environ["STYLEGAN_CACHE"] = f"{folder}/.cache"
+            for start in ("first start", "restart"):
+                used, seconds, peak = in_new_process(start_up, folder)
+                print(f"{kind}, {used:,} images, {start}: {seconds:.2f} CPU s, {peak / 1e6:,.0f} MB", flush=True)
 
 
 def main() -> None:
@@ -143,11 +169,9 @@ def main() -> None:
     command.add_argument("--peer", metavar="DIR")
     command.add_argument("--peer-python", metavar="EXE", default=sys.executable)
     command.set_defaults(run=speed)
-    command = commands.add_parser("scaling", help="start-up on copies of Debian's dataset-fashion-mnist")
-    command.add_argument("--idx-folder", default="/usr/share/datasets/fashion-mnist")
-    command.add_argument("--copies", type=int, nargs="+", default=[1, 10])
-    command.add_argument("--resolution", type=int, default=32)
-    command.add_argument("--keep", type=Path, metavar="DIR", help="keep the PNG files here, for the next run")
+    command = commands.add_parser("scaling", help="start-up time and memory for each kind of source")
+    command.add_argument("--sources", nargs="+", choices=SOURCES, default=SOURCES)
+    command.add_argument("--images", type=int, nargs="+", default=[10_000, 100_000])
     command.set_defaults(run=scaling)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:

@@ -2,6 +2,7 @@
 
 import difflib
 import importlib
+import io
 import os
 import sys
 
@@ -24,6 +25,8 @@ COMMANDS = {
 def main(arguments: list[str] | None = None) -> int:
     """Run a subcommand, and return its exit status."""
     name, *flags = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
+    if arguments is None:
+        _use_utf8()
     try:
         with showing_notices():
             _dispatch(name, flags)
@@ -38,6 +41,14 @@ def main(arguments: list[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
     return 0
+
+
+def _use_utf8() -> None:
+    """In an ASCII locale Python cannot open a path with an accent, and only a new start can change that."""
+    if sys.getfilesystemencoding() == "ascii" and os.environ.get("PYTHONUTF8") != "1":
+        os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], os.environ | {"PYTHONUTF8": "1"})
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
 
 
 def _dispatch(name: str, flags: list[str]) -> None:

@@ -23,11 +23,18 @@ def prepare(
     tfds_dir: str | None = None,
     tfds_image_key: str | None = None,
     tfds_label_key: str | None = None,
+    max_images: int | None = None,
+    range: str | None = None,
+    label_table: str | None = None,
+    label_columns: str | None = None,
+    label_separator: str | None = None,
+    image_column: str | None = None,
+    class_level: int | None = None,
 ) -> None:
     """Convert images to a data set zip in NVIDIA's format. Training does not need this step.
 
     Args:
-        source: A folder, a zip, an .npz or .npy file, tfds:NAME, or fashion-mnist-2k.
+        source: A folder or a zip, tar, parquet, .npz or .npy file, also in a bucket; tfds:NAME; or fashion-mnist-2k.
         dest: The zip to write.
         resolution: Image size in pixels: 256, or width by height as in 64x32. By default it follows the images.
         fit: How an image of another shape is fitted.
@@ -42,9 +49,17 @@ def prepare(
         tfds_dir: The folder of prepared TFDS data sets.
         tfds_image_key: The TFDS feature that holds the image.
         tfds_label_key: The TFDS feature that holds the label.
+        max_images: Write only this many: the first ones, with each class in its proportion.
+        range: The values of black and white, as in 0,4095, or auto for the least and greatest.
+        label_table: A CSV, TSV or JSON Lines file with a row for each image.
+        label_columns: The column that holds the label, or several that make a vector, as in a,b.
+        label_separator: What divides several labels in one cell.
+        image_column: The table's column of file names, the parquet column of images, or a shard's extension.
+        class_level: The level of folders that are the classes, where 1 is the first that divides the images.
     """
     import pydantic
 
+    from stylegan.cli.sampling import check_positive
     from stylegan.config.data import DataConfig
 
     if width is not None or height is not None:
@@ -53,6 +68,7 @@ def prepare(
         resolution = f"{width}x{height}"
     if transform and fit != "crop":
         raise InputError(f"--transform {transform} means --fit crop, but --fit {fit} was given too. Keep one.")
+    check_positive(max_images=max_images)
     try:
         config = DataConfig(
             path=source,
@@ -65,6 +81,12 @@ def prepare(
             tfds_dir=tfds_dir,
             tfds_image_key=tfds_image_key,
             tfds_label_key=tfds_label_key,
+            range=range,
+            label_table=label_table,
+            label_columns=label_columns,  # type: ignore[arg-type]  # It is split at its commas.
+            label_separator=label_separator,
+            image_column=image_column,
+            class_level=class_level,
         )
     except pydantic.ValidationError as error:
         problem = error.errors()[0]
@@ -74,5 +96,5 @@ def prepare(
     from stylegan.data.phrases import counted
     from stylegan.data.preparing import write_zip
 
-    count = write_zip(config, Path(expand_home(dest)), overwrite=overwrite)
+    count = write_zip(config, Path(expand_home(dest)), overwrite=overwrite, max_images=max_images)
     print(f"Wrote {counted(count, 'image')} to {dest}")

@@ -1,21 +1,38 @@
 """The `data` section of the config."""
 
-from typing import Literal
+import math
+from typing import Annotated, Any, Literal
 
-from pydantic import field_validator
+from pydantic import Field, field_validator
 
-from stylegan.config.section import Section
+from stylegan.config.section import CommaSeparated, Section
 from stylegan.config.sizes import format_size, parse_size
 from stylegan.locations import expand_home
 
 Fit = Literal["crop", "pad", "stretch"]
 
 
+def parse_range(value: Any) -> tuple[float, float]:
+    """The values of black and white meant by `"0,4095"` or `[0, 4095]`. Raises ValueError."""
+    try:
+        black, white = map(float, value.strip("[]() ").split(",") if isinstance(value, str) else value)
+    except (TypeError, ValueError):
+        black = white = math.nan
+    if not 0 < white - black < math.inf:
+        raise ValueError(f"{value!r} is not a range. Give auto, or a low and a higher number, as in 0,4095.")
+    return black, white
+
+
+def format_range(black: float, white: float) -> str:
+    """A range as a config spells it: the inverse of `parse_range`."""
+    return ",".join(repr(float(value)).removesuffix(".0") for value in (black, white))
+
+
 class DataConfig(Section):
     """The images to train on."""
 
     path: str
-    """A folder, a zip, an .npz or .npy file, tfds:NAME, or fashion-mnist-2k."""
+    """A folder or a zip, tar, parquet, .npz or .npy file, also in a bucket; tfds:NAME; or fashion-mnist-2k."""
     resolution: int | str | None = None
     """Image size in pixels: 256, or width by height as in 64x32. By default it follows the images."""
     channels: Literal[1, 3, 4] | None = None
@@ -28,6 +45,18 @@ class DataConfig(Section):
     """How an image of another shape is fitted."""
     background: str = "white"
     """The colour behind transparent pixels and in padding: a CSS name, or "#rrggbb" in quotes."""
+    range: str | None = None
+    """The values of black and white, as in 0,4095, or auto for the least and greatest. By default a usual range."""
+    label_table: str | None = None
+    """A CSV, TSV or JSON Lines file with a row for each image. By default metadata.csv or metadata.jsonl."""
+    label_columns: Annotated[list[str], CommaSeparated, Field(min_length=1)] | None = None
+    """The column that holds the label, or several that make a vector. By default the one called label or class."""
+    label_separator: Annotated[str, Field(min_length=1)] | None = None
+    """What divides several labels in one cell, such as a comma or a space. By default | or a semicolon."""
+    image_column: str | None = None
+    """The table's column of file names, the parquet column of images, or the extension of a shard's images."""
+    class_level: Annotated[int, Field(ge=1, le=64)] | None = None
+    """The level of folders that are the classes, where 1 is the first that divides the images. By default found."""
     tfds_split: str = "train"
     """The split of a tfds:NAME data set, such as train+test or train[:1000]."""
     tfds_dir: str | None = None
@@ -37,7 +66,7 @@ class DataConfig(Section):
     tfds_label_key: str | None = None
     """The TFDS feature that holds the label. By default the only class feature, or the one named label."""
 
-    @field_validator("path", "tfds_dir")
+    @field_validator("path", "tfds_dir", "label_table")
     @classmethod
     def _expand_home(cls, path: str | None) -> str | None:
         if path is None:
@@ -50,6 +79,11 @@ class DataConfig(Section):
     @classmethod
     def _one_spelling_of_size(cls, size: int | str | None) -> int | str | None:
         return None if size is None else format_size(*parse_size(size))
+
+    @field_validator("range", mode="before")
+    @classmethod
+    def _one_spelling_of_range(cls, value: Any) -> str | None:
+        return value if value in (None, "auto") else format_range(*parse_range(value))
 
     @field_validator("background")
     @classmethod

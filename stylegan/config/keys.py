@@ -45,7 +45,7 @@ def values_of(config: Config) -> dict[str, Any]:
 def shown(value: Any) -> str:
     """A value as a flag would give it."""
     if isinstance(value, list):
-        return ",".join(value)
+        return ",".join(map(str, value))
     return "null" if value is None else str(value).lower() if isinstance(value, bool) else str(value)
 
 

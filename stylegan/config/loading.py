@@ -3,7 +3,7 @@
 import difflib
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -15,8 +15,12 @@ from stylegan.errors import InputError
 from stylegan.locations import bundled, expand_home
 
 _NULL = re.compile(r"(~|null|Null|NULL|)\Z")
-_INTEGER = re.compile(r"(0|-?[1-9][0-9]*)\Z")
+_INTEGER = re.compile(r"(0|-?[1-9][0-9]{0,99})\Z")
+_MERGE = re.compile(r"<<\Z")
 _LENGTH_KEYS = "train.steps", "train.kimg"
+_MAX_BYTES = 1_000_000
+_MAX_DEPTH = 20
+_MAX_VALUES = 10_000
 
 
 def load_config(source: str | os.PathLike[str] = "auto", overrides: Mapping[str, Any] | None = None) -> Config:
@@ -41,23 +45,49 @@ def to_yaml(config: Config) -> str:
 
 
 class _Loader(yaml.SafeLoader):
-    """Leaves all but nulls as text, for each key's own type to read.
+    """Leaves all but nulls and merges as text, for each key's own type to read.
 
     YAML's guesses would make `2e-3` text, a folder named `no` false, and `010` eight.
     """
 
     yaml_implicit_resolvers: ClassVar[dict[Any, Any]] = {  # type: ignore[misc]
-        None: [("tag:yaml.org,2002:null", _NULL)]
+        None: [("tag:yaml.org,2002:null", _NULL), ("tag:yaml.org,2002:merge", _MERGE)]
     }
 
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+    def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
+        """Repeats are sought before any merge, whose keys a mapping may well set again."""
+        node = super().compose_mapping_node(anchor)
         lines: dict[str, int] = {}
         for key, _ in node.value:
             name, line = str(key.value), key.start_mark.line + 1
             if name in lines:
                 raise InputError(f"{name} is set twice, on lines {lines[name]} and {line}. Keep one.")
             lines[name] = line
-        return super().construct_mapping(node, deep)
+        return node
+
+
+def _check_size(events: Iterable[Any]) -> None:
+    """An alias counts as all that it stands for, since a few lines of them can stand for billions of values."""
+    values = 0
+    sizes: dict[str | None, int] = {}  # By anchor.
+    unclosed: list[tuple[str | None, int]] = []  # The anchor of each open collection, and the values before it.
+    for event in events:
+        if isinstance(event, yaml.AliasEvent):
+            values += sizes.get(event.anchor, 1)
+        elif isinstance(event, yaml.ScalarEvent):
+            values += 1
+        elif isinstance(event, yaml.CollectionStartEvent):
+            unclosed.append((event.anchor, values))
+            sizes[event.anchor] = _MAX_VALUES  # What holds itself has no end.
+            values += 1
+        elif isinstance(event, yaml.CollectionEndEvent):
+            anchor, before = unclosed.pop()
+            sizes[anchor] = values - before
+        line = event.start_mark.line + 1
+        if len(unclosed) > _MAX_DEPTH:
+            raise InputError(f"Line {line} is nested deeper than the limit of {_MAX_DEPTH} levels.")
+        if values > _MAX_VALUES:
+            raise InputError(f"By line {line} it is above the limit of {_MAX_VALUES:,} values, with aliases expanded.")
 
 
 def _as_integer(value: Any) -> Any:
@@ -78,7 +108,12 @@ def _locate(source: str | os.PathLike[str]) -> Path:
 
 def _read(path: Path) -> dict[str, Any]:
     try:
-        document = yaml.load(path.read_bytes(), _Loader)
+        with path.open("rb") as file:
+            content = file.read(_MAX_BYTES + 1)
+        if len(content) > _MAX_BYTES:
+            raise InputError(f"The file is above the limit of {_MAX_BYTES:,} bytes for a config.")
+        _check_size(yaml.parse(content, _Loader))
+        document = yaml.load(content, _Loader)
         if not document:
             raise InputError("The file is empty. A config needs at least run_dir and data.path.")
         if not isinstance(document, dict):

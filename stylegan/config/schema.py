@@ -8,13 +8,12 @@ from pydantic import (
     NonNegativeFloat,
     NonNegativeInt,
     PositiveFloat,
-    PositiveInt,
     field_validator,
     model_validator,
 )
 
 from stylegan.config.data import DataConfig
-from stylegan.config.section import Location, Section
+from stylegan.config.section import Location, Section, Size, Steps
 from stylegan.config.small_data import AdaptConfig, AugmentConfig, InitConfig
 from stylegan.config.watching import EvalConfig, LogConfig
 
@@ -24,15 +23,15 @@ Precision = Literal["auto", "float32", "bfloat16", "float16"]
 class ModelConfig(Section):
     """The architecture. It cannot change once a run has started."""
 
-    z_dim: PositiveInt = 512
+    z_dim: Size = 512
     """Length of a latent z."""
-    w_dim: PositiveInt = 512
+    w_dim: Size = 512
     """Length of a style w."""
-    mapping_layers: PositiveInt = 2
+    mapping_layers: Annotated[int, Field(gt=0, le=256)] = 2
     """Depth of the generator's mapping network."""
-    channel_base: PositiveInt | None = None
+    channel_base: Annotated[int, Field(gt=0, le=2**26)] | None = None
     """A block of resolution r has channel_base / r channels. By default 32768 from 512 px, and 16384 below."""
-    channel_max: PositiveInt = 512
+    channel_max: Size = 512
     """No block has more channels than this."""
     conv_clamp: PositiveFloat | None = 256
     """Limit on each convolution's output, which keeps half precision in range; null for none."""
@@ -43,27 +42,27 @@ class ModelConfig(Section):
 class TrainConfig(Section):
     """How to train, and for how long."""
 
-    steps: Annotated[int, Field(gt=0, le=2_000_000_000)] | None = None
+    steps: Steps | None = None
     """Length of the run in steps. Raise it to continue a finished run."""
     kimg: Annotated[float, Field(gt=0, le=2_000_000)] | None = None
     """Length of the run in thousands of real images, in place of steps. With neither, 25000."""
     max_minutes: PositiveFloat | None = None
     """Save and exit with status 75 this long after each start."""
-    batch: PositiveInt | None = None
+    batch: Size | None = None
     """Images a step, over all devices. By default min(4096 / resolution, 32) an accelerator, and at most 64."""
-    micro_batch: PositiveInt | None = None
+    micro_batch: Size | None = None
     """Images on a device at a time. A smaller one saves memory by accumulating gradients."""
-    mbstd_group: PositiveInt | None = None
+    mbstd_group: Size | None = None
     """Images in a minibatch standard deviation group. By default 4, or the batch if that is less."""
     lr: PositiveFloat | None = None
     """Learning rate of both networks. By default 0.002 from 1024 px, and 0.0025 below."""
     r1_gamma: NonNegativeFloat | None = None
     """Weight of the R1 penalty, and the first key to tune. By default 0.0002 × pixels / batch."""
-    r1_interval: PositiveInt = 16
+    r1_interval: Steps = 16
     """Steps between R1 penalties."""
     pl_weight: NonNegativeFloat = 2
     """Weight of the path length penalty; 0 turns it off."""
-    pl_interval: PositiveInt = 4
+    pl_interval: Steps = 4
     """Steps between path length penalties."""
     style_mixing: float = Field(default=0.9, ge=0, le=1)
     """Probability that a sample mixes the styles of two latents."""
@@ -88,13 +87,13 @@ class TrainConfig(Section):
 class CheckpointConfig(Section):
     """When and where to save. The last step is always saved."""
 
-    every_steps: PositiveInt | None = None
+    every_steps: Steps | None = None
     """Save at multiples of this step."""
     every_minutes: PositiveFloat | None = 10
     """Save when this long has passed since the last save."""
-    keep: PositiveInt = 2
+    keep: Steps = 2
     """How many of the newest checkpoints stay."""
-    keep_period: PositiveInt | None = None
+    keep_period: Steps | None = None
     """Multiples of this step are saved, and stay for good."""
     background: bool = True
     """Write the file while training goes on."""
@@ -109,7 +108,7 @@ class DistributedConfig(Section):
 
     coordinator: str | None = None
     """HOST:PORT, where the host of rank 0 listens for the others."""
-    processes: PositiveInt = 1
+    processes: Size = 1
     """The number of hosts."""
     rank: NonNegativeInt = 0
     """This host's number, from 0."""

@@ -12,6 +12,9 @@ def _split_at_commas(value: Any) -> Any:
 
 
 Location = Annotated[str, Field(min_length=1), AfterValidator(expand_home)]
+# Limits that are far above real use, so that a slip is refused before it can fill the memory.
+Size = Annotated[int, Field(gt=0, le=65_536)]
+Steps = Annotated[int, Field(gt=0, le=2_000_000_000)]
 # A list that may also be written as a flag writes it: a,b.
 CommaSeparated = BeforeValidator(_split_at_commas)
 

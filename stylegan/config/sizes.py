@@ -11,6 +11,7 @@ _MAX_PIXELS = 1024 * 1024
 _MIN_GRID_CELLS = 12  # Stops squares at 4×4, and still lets 4:3 pictures start from 4×3.
 _MIN_GRID_SIDE = 2
 _MAX_GRID = (16, 9)  # The longer and the shorter side.
+_SAME_SHAPE = 0.01  # Of the aspect ratio, so that 1366x768 counts as 16:9.
 
 
 def parse_size(value: int | str) -> tuple[int, int]:
@@ -61,7 +62,10 @@ def _halved(width: int, height: int) -> tuple[int, int, int]:
 
 
 def _nearest_sizes(width: int, height: int) -> list[tuple[int, int]]:
-    """The closest few valid sizes. For a square they are squares, with the usual powers of two on either side."""
+    """The closest few valid sizes, led by one of the same shape.
+
+    For a square they are all squares, with the usual powers of two on either side.
+    """
 
     def distance(size: tuple[int, int]) -> tuple[float, tuple[int, int]]:
         return math.hypot(math.log(size[0] / max(width, 1)), math.log(size[1] / max(height, 1))), size
@@ -70,7 +74,8 @@ def _nearest_sizes(width: int, height: int) -> list[tuple[int, int]]:
     sizes = {(a << k, b << k) for a in sides for b in sides for k in range(1, 9)}
     ranked = sorted((size for size in sizes if is_valid_size(*size)), key=distance)
     if width != height:
-        return sorted(ranked[:3])
+        same_shape = [(w, h) for w, h in ranked if math.isclose(w * height, h * width, rel_tol=_SAME_SHAPE)]
+        return list(dict.fromkeys(same_shape[:1] + sorted(ranked[:3])))
     squares = [size for size in ranked if size[0] == size[1]]
     powers_of_two = [size for size in squares if size[0].bit_count() == 1]
     return sorted({*squares[:2], *powers_of_two[:2]})

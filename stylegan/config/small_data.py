@@ -2,9 +2,9 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+from pydantic import Field, NonNegativeFloat, PositiveFloat, model_validator
 
-from stylegan.config.section import CommaSeparated, Location, Section
+from stylegan.config.section import CommaSeparated, Location, Section, Steps
 
 Group = Literal["blit", "geometry", "colour"]
 
@@ -39,7 +39,7 @@ class InitConfig(Section):
     """The parts to take from the source, such as G or D/b32. By default all."""
     ignore: Annotated[list[str], CommaSeparated] | None = None
     """Parts that start from random weights, such as G/mapping."""
-    freeze_d: NonNegativeInt | None = None
+    freeze_d: Annotated[int, Field(ge=0, le=1000)] | None = None
     """How many of the discriminator's layers, from the highest resolution, are not trained. By default none."""
 
 
@@ -48,9 +48,9 @@ class AdaptConfig(Section):
 
     enabled: bool = False
     """Train with latent anchors, a patch discriminator and distance consistency."""
-    anchors: PositiveInt | None = None
+    anchors: Annotated[int, Field(gt=0, le=100_000_000)] | None = None
     """The number of latent anchors. By default, one for each image."""
-    anchor_interval: PositiveInt = 4
+    anchor_interval: Steps = 4
     """Steps between those that sample near the anchors and judge whole images."""
     anchor_spread: NonNegativeFloat = 0.1
     """Standard deviation of the latents around an anchor."""

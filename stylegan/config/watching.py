@@ -2,9 +2,9 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, PositiveInt, model_validator
+from pydantic import Field, model_validator
 
-from stylegan.config.section import CommaSeparated, Location, Section
+from stylegan.config.section import CommaSeparated, Location, Section, Steps
 
 Metric = Literal["fid", "kid", "pr"]
 Score = Literal["fid", "kid", "precision", "recall"]
@@ -14,9 +14,9 @@ Features = Literal["inception", "dinov2-small"]
 class LogConfig(Section):
     """What to report."""
 
-    every_steps: PositiveInt = 10
+    every_steps: Steps = 10
     """Steps between lines of metrics.jsonl."""
-    preview_steps: PositiveInt = 250
+    preview_steps: Steps = 250
     """Steps between preview grids."""
     wandb: Literal["disabled", "offline", "online"] = "disabled"
     """Report to Weights & Biases. offline writes its files in the run folder, to sync later."""
@@ -29,7 +29,7 @@ class LogConfig(Section):
 class EvalConfig(Section):
     """Scoring the averaged generator while it trains."""
 
-    every_steps: PositiveInt | None = None
+    every_steps: Steps | None = None
     """Evaluate at multiples of this step, and at the last step. By default never."""
     metrics: Annotated[list[Metric], CommaSeparated, Field(min_length=1)] = ["fid"]
     """Any of fid, kid and pr, which is precision and recall."""
@@ -37,7 +37,7 @@ class EvalConfig(Section):
     """The feature network. Scores compare with papers only for inception."""
     weights: Location | None = None
     """A local file of that network's weights. By default they are downloaded."""
-    samples: Annotated[int, Field(ge=4)] = 50_000
+    samples: Annotated[int, Field(ge=4, le=100_000_000)] = 50_000
     """The number of generated images to score."""
     best: Score | None = None
     """The score whose best checkpoint is kept as ckpt_best.pickle. By default that of the first metric."""

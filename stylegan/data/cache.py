@@ -7,6 +7,7 @@ overwritten, so readers need no lock.
 """
 
 import contextlib
+import functools
 import io
 import logging
 import math
@@ -26,14 +27,15 @@ import numpy as np
 import xxhash
 from numpy.typing import NDArray
 
-from stylegan.data.decoding import Content, Decoded, Target
+from stylegan.data.decoding import Content, Decoded, Target, Traits, in_eight_bits
+from stylegan.data.values import Storage, Values
 from stylegan.errors import StyleGANError
 from stylegan.locations import cache_dir
 
 log = logging.getLogger(__name__)
 
-_VERSION = 1  # Raise it whenever the layout changes, or the pixels that `decode` gives.
-_FIELDS = struct.Struct("<16s16sq??")  # Hash of the stamp, then an Entry.
+_VERSION = 2  # Raise it whenever the layout changes, or the pixels that `decode` gives.
+_FIELDS = struct.Struct("<16s16sq???B4d")  # Hash of the stamp, then an Entry.
 _RECORD = struct.Struct(f"<{_FIELDS.size}sI")  # The fields and their CRC.
 _COMMIT_SECONDS = 1.0
 _DISK_RESERVE = 4 * 1024**3  # Checkpoints may need the same disk, and matter more.
@@ -47,11 +49,11 @@ class Entry(NamedTuple):
     digest: bytes
     row: int
     """Where its pixels are, or NOT_CACHED."""
-    converted: bool
-    upscaled: bool
+    traits: Traits
 
 
-def digest_of(content: Content) -> bytes:
+def digest_of(content: Content, target: Target) -> bytes:
+    content = in_eight_bits(content, target.ranges)
     if isinstance(content, bytes):
         return xxhash.xxh3_128_digest(content)
     return xxhash.xxh3_128_digest(repr(content.shape).encode() + content.tobytes())
@@ -61,7 +63,7 @@ class PixelCache:
     """The index of one target's cache. If the cache cannot be written, it warns once and stores nothing more."""
 
     def __init__(self, target: Target) -> None:
-        settings = f"{_VERSION} {target.fit} {target.background}".encode()
+        settings = f"{_VERSION} {target.fit} {target.background} {target.ranges}".encode()
         name = f"{target.width}x{target.height}x{target.channels}-{xxhash.xxh3_64_hexdigest(settings)}"
         self._pixels_path = cache_dir("images") / f"{name}.pixels"
         self._index_path = self._pixels_path.with_suffix(".index")
@@ -108,11 +110,13 @@ class PixelCache:
         entry = self._by_digest.get(digest)
         if entry is None:
             assert decoded is not None
-            entry = Entry(digest, self._append(decoded.pixels, still_to_come), decoded.converted, decoded.upscaled)
-            self._by_digest[digest] = entry
+            entry = self._by_digest[digest] = Entry(digest, self._append(decoded.pixels, still_to_come), decoded.traits)
+        elif decoded:  # Arrays of different values may have the same pixels.
+            entry = entry._replace(traits=decoded.traits)
         with self._giving_up_on_failure():
             if self._writer and entry.row != NOT_CACHED:
-                self._writer.add_record(_FIELDS.pack(_key(stamp), *entry))
+                *flags, values = entry.traits
+                self._writer.add_record(_FIELDS.pack(_key(stamp), digest, entry.row, *flags, *values))
         return entry
 
     def _append(self, pixels: NDArray[np.uint8], still_to_come: int) -> int:
@@ -139,11 +143,11 @@ class PixelCache:
             data = file.read()
         rows_on_disk = self._pixels_path.stat().st_size // self._row_bytes
         for fields, checksum in _RECORD.iter_unpack(data[: len(data) - len(data) % _RECORD.size]):
-            key, *values = _FIELDS.unpack(fields)
-            entry = Entry(*values)
-            if zlib.crc32(fields) != checksum or entry.row >= rows_on_disk:
+            key, digest, row, *traits = _FIELDS.unpack(fields)
+            if zlib.crc32(fields) != checksum or row >= rows_on_disk:
                 break
-            self._by_stamp[key] = self._by_digest.setdefault(entry.digest, entry)
+            self._by_stamp[key] = entry = Entry(digest, row, _traits(*traits))
+            self._by_digest.setdefault(digest, entry)
             self._records += 1
 
     @contextlib.contextmanager
@@ -210,6 +214,11 @@ def _write_all(file: io.FileIO, data: bytes) -> None:
     """An unbuffered write may be short on a filling disk, which only the next write reports."""
     while data:
         data = data[file.write(data) :]
+
+
+@functools.lru_cache(maxsize=4096)  # Most 8-bit images have the same few, and so share them in memory.
+def _traits(converted: bool, upscaled: bool, lost_colour: bool, storage: int, *values: float) -> Traits:
+    return Traits(converted, upscaled, lost_colour, Values(Storage(storage), *values))
 
 
 def _key(stamp: str) -> bytes:

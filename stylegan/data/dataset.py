@@ -10,14 +10,17 @@ from numpy.typing import ArrayLike, NDArray
 from stylegan.config.data import DataConfig
 from stylegan.console import progress
 from stylegan.data.cache import NOT_CACHED, Entry, PixelCache, RowReader, digest_of
-from stylegan.data.decoding import Decoded, Target, UnreadableImageError, decode, quiet_pillow, unreadable_on_failure
+from stylegan.data.decoding import Content, Decoded, Target, UnreadableImageError, decode, quiet_pillow
 from stylegan.data.info import DatasetInfo
 from stylegan.data.labels import Labels
+from stylegan.data.limits import refusing_past_memory
 from stylegan.data.report import Report
 from stylegan.data.sources import Source, open_source
 from stylegan.data.target import choose_target
-from stylegan.data.threads import parallel_map
+from stylegan.data.values import NOMINAL, Storage
 from stylegan.errors import InputError
+
+_TRIED_IMAGES = 16
 
 
 class Dataset:
@@ -45,27 +48,37 @@ def open_dataset(config: DataConfig, *, write_cache: bool = True) -> Dataset:
 
     Args:
         config: Where the images are. A resolution, channels or labels left as None follow the images.
-        write_cache: If false, nothing is written and the images are only listed, which is quick. A damaged file
+        write_cache: If false, the images are listed and only a few are decoded, which is quick. A damaged file
             then goes unnoticed until it is asked for, and the fingerprint is empty.
     """
-    with quiet_pillow():
-        source = open_source(config)
-        target = choose_target(source, config)
-        report = Report(source)
-        if write_cache:
-            cache = PixelCache(target)
-            found = _read_all(source, target, cache, report)
-            labels = report.conclude(target)
-            entries = [found[index] for index in report.used]
-            fingerprint = _fingerprint(entries, labels, target)
-            pixels = _Pixels(source, target, report.used, [entry.row for entry in entries], cache.reader)
-        else:
-            report.used.extend(range(len(source.names)))
-            labels = report.conclude(target, decoded=False)
-            fingerprint = ""
-            pixels = _Pixels(source, target, report.used, [NOT_CACHED] * len(report.used), None)
+    with quiet_pillow(), refusing_past_memory(config.path):
+        return _dataset_of(open_source(config), config, write_cache)
+
+
+def _dataset_of(source: Source, config: DataConfig, write_cache: bool) -> Dataset:
+    target = choose_target(source, config, write_cache=write_cache)
+    report = Report(source, target, config)
+    used: Sequence[int]
+    if write_cache:
+        cache = PixelCache(target)
+        found = _read_all(source, target, cache, report)
+        used = sorted(found)
+        labels = report.conclude(used)
+        entries = [found[index] for index in used]
+        fingerprint = _fingerprint(entries, labels, report)
+        pixels = _Pixels(source, target, used, [entry.row for entry in entries], cache.reader)
+    else:
+        with source.map(lambda content: decode(content, target).traits, source.sample(_TRIED_IMAGES)) as outcomes:
+            report.traits.update((index, each) for index, each in outcomes if not isinstance(each, Exception))
+        used = range(len(source.names))
+        labels = report.conclude(used, decoded=False)
+        fingerprint = ""
+        pixels = _Pixels(source, target, used, [NOT_CACHED] * len(used), None)
     info = DatasetInfo(
-        target.width, target.height, target.channels, labels.dim, labels.class_names, len(report.used), fingerprint
+        *(target.width, target.height, target.channels, labels.dim, labels.class_names, len(used), fingerprint),
+        range=next(iter(report.ranges.values()), None),
+        vector_names=labels.vector_names,
+        label_sample=labels.sample(),
     )
     return Dataset(info, labels, pixels)
 
@@ -76,16 +89,12 @@ def _read_all(source: Source, target: Target, cache: PixelCache, report: Report)
 
     def use(index: int, entry: Entry) -> None:
         found[index] = entry
-        report.use(index, converted=entry.converted, upscaled=entry.upscaled)
+        report.use(index, entry.traits)
 
-    def read(index: int) -> tuple[bytes, Decoded | None] | UnreadableImageError:
-        try:
-            with unreadable_on_failure():
-                content = source.read(index)
-            digest = digest_of(content)
-            return digest, None if cache.by_digest(digest) else decode(content, target)
-        except UnreadableImageError as reason:
-            return reason
+    def decode_if_new(content: Content) -> tuple[bytes, Decoded | None]:
+        digest = digest_of(content, target)
+        # An array's digest is that of its pixels, which do not tell its values.
+        return digest, None if isinstance(content, bytes) and cache.by_digest(digest) else decode(content, target)
 
     new = []
     for index in range(len(source.names)):
@@ -98,9 +107,9 @@ def _read_all(source: Source, target: Target, cache: PixelCache, report: Report)
     with (
         cache.writing(),
         progress("Decoding images", len(new)) as advance,
-        parallel_map(read, new, item_bytes=source.typical_bytes + math.prod(target.shape)) as outcomes,
+        source.map(decode_if_new, new, result_bytes=math.prod(target.shape)) as outcomes,
     ):
-        for done, (index, outcome) in enumerate(zip(new, outcomes, strict=True), 1):
+        for done, (index, outcome) in enumerate(outcomes, 1):
             if isinstance(outcome, UnreadableImageError):
                 report.skip(index, str(outcome))
             else:
@@ -109,9 +118,13 @@ def _read_all(source: Source, target: Target, cache: PixelCache, report: Report)
     return found
 
 
-def _fingerprint(entries: Sequence[Entry], labels: Labels, target: Target) -> str:
+def _fingerprint(entries: Sequence[Entry], labels: Labels, report: Report) -> str:
     """Holds no path or date, so it survives moving, copying and zipping the data. Checkpoints store it."""
+    target = report.target
     settings = f"{target.width} {target.height} {target.channels} {target.fit} {target.background}"
+    for storage, (black, white) in sorted(report.ranges.items()):
+        if storage <= Storage.FLOAT_FILE and (black, white) != NOMINAL[storage]:  # A deep array's digest shows it.
+            settings += f" {black} {white}"
     fingerprint = xxhash.xxh3_128(settings.encode())
     fingerprint.update(b"".join(entry.digest for entry in entries))
     fingerprint.update(labels.values.tobytes())
@@ -142,12 +155,10 @@ class _Pixels:
 
 
 def _decode_again(source: Source, target: Target, indices: Sequence[int]) -> list[NDArray[np.uint8]]:
-    def pixels(index: int) -> NDArray[np.uint8]:
-        try:
-            with unreadable_on_failure():
-                return decode(source.read(index), target).pixels
-        except UnreadableImageError as reason:
-            raise InputError(f"Cannot read {source.names[index]} in {source.path}: {reason}.") from reason
-
-    with parallel_map(pixels, indices, item_bytes=source.typical_bytes + math.prod(target.shape)) as results:
-        return list(results)
+    images = []
+    with source.map(lambda content: decode(content, target), indices, result_bytes=math.prod(target.shape)) as outcomes:
+        for index, outcome in outcomes:
+            if isinstance(outcome, UnreadableImageError):
+                raise InputError(f"Cannot read {source.names[index]} in {source.path}: {outcome}.") from outcome
+            images.append(outcome.pixels)
+    return images

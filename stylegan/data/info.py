@@ -5,7 +5,12 @@ import logging
 from collections.abc import Mapping
 from typing import Any, Self
 
+import numpy as np
+from numpy.typing import NDArray
+
+from stylegan.config.data import format_range
 from stylegan.data.phrases import counted, listed
+from stylegan.data.values import Range
 from stylegan.errors import InputError
 
 log = logging.getLogger(__name__)
@@ -25,16 +30,26 @@ class DatasetInfo:
     count: int
     fingerprint: str
     """A hash of the images in order, their labels and how they are fitted. Empty if the images were not read."""
+    range: tuple[float, float] | None = None
+    """The stored values that became black and white. None if a checkpoint does not say."""
+    vector_names: tuple[str, ...] = ()
+    """What each number of a label vector stands for, where the data says."""
+    label_sample: NDArray[np.float32] | None = dataclasses.field(default=None, compare=False, repr=False)
+    """Real label vectors [n, label_dim], for sampling to draw from. None where labels are classes."""
 
     def to_dict(self) -> dict[str, Any]:
-        """Plain values, as a checkpoint stores them."""
-        return dataclasses.asdict(self) | {"class_names": list(self.class_names)}
+        """Plain values, as a checkpoint stores them. `label_sample` is an array, and has an entry of its own there."""
+        values = {name: value for name, value in vars(self).items() if name != "label_sample"}
+        return {name: list(value) if isinstance(value, tuple) else value for name, value in values.items()}
 
     @classmethod
     def from_dict(cls, values: Mapping[str, Any]) -> Self:
         """The inverse of `to_dict`. Keys that a later version added are passed over."""
-        known = {field.name: values[field.name] for field in dataclasses.fields(cls)}
-        known["class_names"] = tuple(known["class_names"])
+        known: dict[str, Any] = {
+            field.name: tuple(value) if isinstance(value := values[field.name], list) else value
+            for field in dataclasses.fields(cls)
+            if field.name in values
+        }
         return cls(**known)
 
     def check_resume(self, saved: "DatasetInfo") -> None:
@@ -44,7 +59,10 @@ class DatasetInfo:
             raise InputError(
                 f"The run was trained on {saved._shape()}, but the data now gives {self._shape()}. {advice}"
             )
-        if (self.label_dim, self.class_names) != (saved.label_dim, saved.class_names):
+        renamed = self.vector_names and saved.vector_names and self.vector_names != saved.vector_names
+        if renamed or (self.label_dim, self.class_names) != (saved.label_dim, saved.class_names):
+            if saved.class_names and saved.range is None:  # Its release knew of no tables, and of fewer splits.
+                advice += " If its classes were folders, name their level in data.class_level."
             raise InputError(
                 f"The run was trained with {saved._labels()}, but the data now has {self._labels()}."
                 f"{self._class_changes(saved)} {advice}"
@@ -56,6 +74,11 @@ class DatasetInfo:
                 verb = "added" if self.count > saved.count else "removed"
                 change = f"images were {verb} ({saved.count:,} then, {self.count:,} now)"
             log.warning(f"Since the checkpoint was saved, {change}. Training continues on the data as it is now.")
+        if self.range and saved.range and self.range != saved.range:
+            log.warning(
+                f"Black to white was {Range(*saved.range)} when the checkpoint was saved, and is {Range(*self.range)} "
+                f"now. To keep the brightness as it was, set data.range to {format_range(*saved.range)}."
+            )
 
     def _shape(self) -> str:
         return f"{self.width}x{self.height} images with {counted(self.channels, 'channel')}"
@@ -63,7 +86,8 @@ class DatasetInfo:
     def _labels(self) -> str:
         if self.class_names:
             return f"{counted(self.label_dim, 'class', 'classes')} ({listed(self.class_names)})"
-        return f"label vectors of length {self.label_dim}" if self.label_dim else "no labels"
+        names = f" ({listed(self.vector_names)})" if self.vector_names else ""
+        return f"label vectors of length {self.label_dim}{names}" if self.label_dim else "no labels"
 
     def _class_changes(self, saved: "DatasetInfo") -> str:
         if not (self.class_names and saved.class_names):

@@ -2,21 +2,24 @@
 
 import collections
 import dataclasses
+import itertools
 import logging
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from stylegan.data import limits
 from stylegan.data.phrases import listed
 from stylegan.errors import InputError
 
 log = logging.getLogger(__name__)
 
-_MAX_CLASSES = 100_000  # A larger number is an identifier, and its one-hot vectors would fill the memory.
+_SAMPLED_LABELS = 1024
+_SAMPLED_VALUES = 1024 * 1024
 
 
 @dataclasses.dataclass(frozen=True)
@@ -24,32 +27,59 @@ class Labels:
     values: NDArray[Any]
     """int64 [n] indices into `class_names`, or float32 [n, dim] vectors. Without labels, dim is 0."""
     class_names: tuple[str, ...] = ()
+    vector_names: tuple[str, ...] = ()
+    """What each number of a vector stands for, if that is known."""
 
     @property
     def dim(self) -> int:
         return len(self.class_names) or self.values.shape[1]
 
     def subset(self, indices: ArrayLike) -> "Labels":
-        return Labels(self.values[np.asarray(indices, np.intp)], self.class_names)
+        return dataclasses.replace(self, values=self.values[np.asarray(indices, np.intp)])
 
     def vectors(self, indices: ArrayLike) -> NDArray[np.float32]:
         """[..., dim]: one-hot for classes, and vectors as they were given."""
         chosen = self.subset(indices).values
         return (chosen[..., None] == np.arange(self.dim)).astype(np.float32) if self.class_names else chosen
 
+    def sample(self) -> NDArray[np.float32] | None:
+        """Some of the vectors, in a random order that never changes. None for classes, even ones given as one-hot."""
+        if self.class_names or not self.dim:
+            return None
+        if (np.count_nonzero(self.values, axis=1) == 1).all() and (self.values.max(axis=1) == 1).all():
+            return None
+        count = min(_SAMPLED_LABELS, _SAMPLED_VALUES // self.dim)
+        return self.values[np.random.RandomState(0).permutation(len(self.values))[:count]]
+
 
 def no_labels(count: int) -> Labels:
     return Labels(np.zeros((count, 0), np.float32))
 
 
-def labels_from_names(names: Sequence[str]) -> Labels:
+def labels_from_names(names: Sequence[str], origin: str) -> Labels:
+    """A class for each distinct name. `origin` says in a message where they came from."""
+    index = _numbered(names, origin)
+    return Labels(np.array([index[name] for name in names], np.int64), tuple(index))
+
+
+def labels_from_tags(tags: Sequence[Collection[str]], origin: str, names: Sequence[str] = ()) -> Labels:
+    """Multi-label data: vectors with a 1 for each of an image's names, in the order of `names` if those are given."""
+    index = {name: number for number, name in enumerate(names)} or _numbered(itertools.chain(*tags), origin)
+    limits.check(origin, len(tags) * len(index), limits.MAX_MULTI_HOT_VALUES, "pairs of an image and a class")
+    values = np.zeros((len(tags), len(index)), np.float32)
+    for vector, each in zip(values, tags, strict=True):
+        vector[[index[name] for name in each]] = 1
+    return Labels(values, vector_names=tuple(index))
+
+
+def _numbered(names: Iterable[str], origin: str) -> dict[str, int]:
     """Classes in sorted order, by number if all are numbers, so that a folder called 10 is class 10."""
     classes = sorted(set(names))
-    if all(re.fullmatch("[0-9]+", name) for name in classes):
+    limits.check(origin, len(classes), limits.MAX_CLASSES, "classes")
+    if all(re.fullmatch("[0-9]{1,100}", name) for name in classes):
         classes.sort(key=int)
     _warn_of_lookalikes(classes)
-    index = {name: number for number, name in enumerate(classes)}
-    return Labels(np.array([index[name] for name in names], np.int64), tuple(classes))
+    return {name: number for number, name in enumerate(classes)}
 
 
 def _warn_of_lookalikes(classes: Sequence[str]) -> None:
@@ -69,8 +99,9 @@ def labels_from_numbers(values: NDArray[Any], origin: str, class_names: Sequence
     if not (np.abs(values.astype(np.float64)) <= np.finfo(np.float32).max).all():
         raise InputError(f"{origin}: a label is not a finite number.")
     if values.ndim == 2:
+        limits.check(f"{origin}: a label", values.shape[1], limits.MAX_CLASSES, "numbers")
         return Labels(values.astype(np.float32))
-    limit = len(class_names) or _MAX_CLASSES
+    limit = len(class_names) or limits.MAX_CLASSES
     numbers = values.astype(np.float64)
     wrong = numbers[(numbers < 0) | (numbers >= limit) | (numbers % 1 != 0)]
     if wrong.size:

@@ -1,6 +1,6 @@
 """Counts and lists as they read in a message."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 
 def counted(number: int, noun: str, plural: str | None = None) -> str:
@@ -14,3 +14,8 @@ def listed(items: Iterable[str], limit: int = 10, separator: str = ", ") -> str:
     if len(shown) > limit:
         shown[limit:] = [f"and {len(shown) - limit:,} more"]
     return separator.join(shown)
+
+
+def tallied(counts: Mapping[str, int]) -> str:
+    """As in `1 .mov, 2,000 .txt`."""
+    return listed(f"{count:,} {kind}" for kind, count in sorted(counts.items()))

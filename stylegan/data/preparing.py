@@ -11,30 +11,31 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
 
+import numpy as np
+from numpy.typing import NDArray
 from PIL import Image
 
 from stylegan.config.data import DataConfig
 from stylegan.console import progress
-from stylegan.data.decoding import Decoded, Target, UnreadableImageError, decode, quiet_pillow, unreadable_on_failure
+from stylegan.data.decoding import Content, Traits, UnreadableImageError, decode, quiet_pillow
+from stylegan.data.limits import refusing_past_memory
 from stylegan.data.report import Report
-from stylegan.data.sources import Source, dataset_json, open_source
+from stylegan.data.sources import dataset_json, open_source
 from stylegan.data.target import choose_target
-from stylegan.data.threads import parallel_map
 from stylegan.errors import InputError, StyleGANError
 
 _IMAGES_A_FOLDER = 1000
 
 
-def write_zip(config: DataConfig, dest: Path, *, overwrite: bool = False) -> int:
+def write_zip(config: DataConfig, dest: Path, *, overwrite: bool = False, max_images: int | None = None) -> int:
     """Convert the images as training would, and return how many were written. `dest` appears whole or not at all."""
     _check_destination(dest, Path(config.path), overwrite)
-    with quiet_pillow():
+    with quiet_pillow(), refusing_past_memory(config.path):
         source = open_source(config)
-        target = choose_target(source, config)
-        report = Report(source)
+        report = Report(source, choose_target(source, config), config)
         with _published_when_whole(dest) as file, zipfile.ZipFile(file, "w") as archive:
-            names = _write_images(archive, source, target, report)
-            labels = report.conclude(target)
+            names = _write_images(archive, report, min(len(source.names), max_images or len(source.names)))
+            labels = report.conclude(list(report.traits))
             archive.writestr(_member(dataset_json.NAME), dataset_json.dump_labels(names, labels))
     return len(names)
 
@@ -49,34 +50,41 @@ def _check_destination(dest: Path, source: Path, overwrite: bool) -> None:
             raise InputError(f"{dest} exists already. Give another destination, or --overwrite.")
 
 
-def _write_images(archive: zipfile.ZipFile, source: Source, target: Target, report: Report) -> list[str]:
-    def convert(index: int) -> tuple[Decoded, bytes] | UnreadableImageError:
-        try:
-            with unreadable_on_failure():
-                decoded = decode(source.read(index), target)
-        except UnreadableImageError as reason:
-            return reason
+def _write_images(archive: zipfile.ZipFile, report: Report, count: int) -> list[str]:
+    source, target = report.source, report.target
+
+    def convert(content: Content) -> tuple[Traits, bytes]:
+        pixels, traits = decode(content, target)
         png = io.BytesIO()
-        pixels = decoded.pixels[..., 0] if target.channels == 1 else decoded.pixels
-        Image.fromarray(pixels).save(png, "PNG", compress_level=0)
-        return decoded, png.getvalue()
+        Image.fromarray(pixels[..., 0] if target.channels == 1 else pixels).save(png, "PNG", compress_level=0)
+        return traits, png.getvalue()
 
     names: list[str] = []
-    count = len(source.names)
+    takes_part = count < len(source.names) and source.labels.class_names
+    order = _in_proportion(source.labels.values) if takes_part else range(len(source.names))
     with (
         progress("Converting images", count) as advance,
-        parallel_map(convert, range(count), item_bytes=source.typical_bytes + math.prod(target.shape)) as outcomes,
+        source.map(convert, order, result_bytes=math.prod(target.shape)) as outcomes,
     ):
-        for index, outcome in enumerate(outcomes):
+        for index, outcome in outcomes:
             if isinstance(outcome, UnreadableImageError):
                 report.skip(index, str(outcome))
-            else:
-                decoded, png = outcome
-                report.use(index, converted=decoded.converted, upscaled=decoded.upscaled)
-                names.append(f"{len(names) // _IMAGES_A_FOLDER:05d}/img{len(names):08d}.png")
-                archive.writestr(_member(names[-1]), png)
+                continue
+            traits, png = outcome
+            report.use(index, traits)
+            names.append(f"{len(names) // _IMAGES_A_FOLDER:05d}/img{len(names):08d}.png")
+            archive.writestr(_member(names[-1]), png)
             advance(1)
+            if len(names) == count:
+                break
     return names
+
+
+def _in_proportion(classes: NDArray[np.int64]) -> list[int]:
+    """An order in which any first few hold each class's share. In source order they may all be of one class."""
+    by_class, sizes = np.argsort(classes, kind="stable"), np.bincount(classes)
+    ranks = np.arange(len(classes)) - np.repeat(sizes.cumsum() - sizes, sizes)
+    return by_class[np.argsort(ranks / sizes[classes[by_class]], kind="stable")].tolist()
 
 
 def _member(name: str) -> zipfile.ZipInfo:

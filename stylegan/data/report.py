@@ -1,15 +1,20 @@
 """The account of a pass over a source: what was used, changed and skipped."""
 
+import collections
 import dataclasses
+import functools
 import logging
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from stylegan.data.decoding import Target
+from stylegan.config.data import DataConfig
+from stylegan.data import fidelity
+from stylegan.data.decoding import Target, Traits
 from stylegan.data.labels import Labels
-from stylegan.data.phrases import counted, listed
+from stylegan.data.phrases import counted, listed, tallied
 from stylegan.data.sources import Source
+from stylegan.data.values import NOMINAL, Range, Storage
 from stylegan.errors import InputError
 
 log = logging.getLogger(__name__)
@@ -25,53 +30,70 @@ class Report:
     """Takes the outcome of each image, and stops the pass as soon as too many have been skipped."""
 
     source: Source
-    used: list[int] = dataclasses.field(default_factory=list)
-    converted: int = 0
-    upscaled: int = 0
+    target: Target
+    config: DataConfig
+    traits: dict[int, Traits] = dataclasses.field(default_factory=dict)
+    """Of each image that was decoded, by its index in the source."""
     skipped: dict[str, str] = dataclasses.field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self.skipped.update(self.source.left_out)
-        self._stop_if_too_many_skipped()
+        self._stop_if_too_many_skipped("Label or remove them, or set data.labels to false")
 
-    def use(self, index: int, *, converted: bool, upscaled: bool) -> None:
-        self.used.append(index)
-        self.converted += converted
-        self.upscaled += upscaled
+    def use(self, index: int, traits: Traits) -> None:
+        self.traits[index] = traits
 
     def skip(self, index: int, reason: str) -> None:
         self.skipped[self.source.names[index]] = reason
-        self._stop_if_too_many_skipped()
+        self._stop_if_too_many_skipped("Mend or remove them")
 
-    def conclude(self, target: Target, *, decoded: bool = True) -> Labels:
-        """Name the skipped files, log the summary, and return the labels of the images used, in source order."""
-        if not self.used:
-            raise nothing_usable(self.source, self.skipped)
-        self.used.sort()
-        labels = self.source.labels.subset(self.used)
+    @functools.cached_property
+    def ranges(self) -> dict[Storage, Range]:
+        """After the pass, black to white for each storage that occurred: deep ones first, and the commonest first."""
+        counts = collections.Counter(traits.values.storage for traits in self.traits.values())
+        storages = sorted(counts, key=lambda storage: (not storage, -counts[storage], storage))
+        return {storage: self.target.ranges[storage] for storage in storages}
+
+    def conclude(self, used: Sequence[int], *, decoded: bool = True) -> Labels:
+        """Give the warnings and the summary, and return the labels of the images used.
+
+        Args:
+            used: Indices in the source.
+            decoded: False if only a sample of them was decoded.
+        """
+        source, target = self.source, self.target
+        if not used:
+            raise nothing_usable(source, self.skipped)
+        labels = source.labels.subset(used)
         if self.skipped:
-            heading = f"Skipped {counted(len(self.skipped), 'image')} in {self.source.path}:"
+            heading = f"Skipped {counted(len(self.skipped), 'image')} in {source.path}:"
             log.warning(heading + _reasons(self.skipped, _LISTED_SKIPS))
         if decoded:
-            counts = f"used, {self.converted:,} converted, {self.upscaled:,} upscaled, {len(self.skipped):,} skipped"
+            converted = sum(traits.converted for traits in self.traits.values())
+            upscaled = sum(traits.upscaled for traits in self.traits.values())
+            counts = f"used, {converted:,} converted, {upscaled:,} upscaled, {len(self.skipped):,} skipped"
         else:
-            counts = "found, not yet decoded"
+            counts = f"found, {len(self.traits):,} of them tried"
         shape = f"{target.width}x{target.height}, {counted(target.channels, 'channel')}"
-        summary = (
-            f"Data: {self.source.path} at {shape}: {counted(len(self.used), 'image')} {counts}. {_described(labels)}"
-        )
-        if self.source.ignored:
-            others = listed(f"{count:,} {extension}" for extension, count in sorted(self.source.ignored.items()))
-            summary += f" Other files, ignored: {others}."
+        summary = f"Data: {source.path} at {shape}: {counted(len(used), 'image')} {counts}. {_described(labels)}"
+        if scaled := [str(each) for storage, each in self.ranges.items() if storage or each != NOMINAL[storage]]:
+            summary += f" Black to white is {' or '.join(dict.fromkeys(scaled))}."
+        if source.ignored:
+            summary += f" Other files, ignored: {tallied(source.ignored)}."
         log.info(summary)
+        range_is_set = self.config.range is not None
+        for warning in fidelity.warnings(
+            self.traits, source.names.__getitem__, target.ranges, range_is_set=range_is_set
+        ):
+            log.warning(warning)
         return labels
 
-    def _stop_if_too_many_skipped(self) -> None:
+    def _stop_if_too_many_skipped(self, remedy: str) -> None:
         total = len(self.source.names) + len(self.source.left_out)
         if len(self.skipped) > max(_TOLERATED_SKIPS, _TOLERATED_SKIP_SHARE * total):
             raise InputError(
                 f"At least {len(self.skipped):,} of the {total:,} images in {self.source.path} cannot be used, which "
-                f"is too many to skip. Mend or remove them:{_reasons(self.skipped)}"
+                f"is too many to skip. {remedy}:{_reasons(self.skipped)}"
             )
 
 
@@ -84,6 +106,8 @@ def _reasons(failures: Mapping[str, str], limit: int = 10) -> str:
 
 
 def _described(labels: Labels) -> str:
+    if labels.vector_names:
+        return f"Labels are vectors of length {labels.dim}: {listed(labels.vector_names, _LISTED_CLASSES)}."
     if not labels.class_names:
         return f"Labels are vectors of length {labels.dim}." if labels.dim else "No labels."
     counts = np.bincount(labels.values, minlength=labels.dim)

@@ -32,16 +32,18 @@ def map_ahead(
 
 @contextlib.contextmanager
 def parallel_map(
-    function: Callable[[Item], Result], items: Iterable[Item], *, item_bytes: int
+    function: Callable[[Item], Result], items: Iterable[Item], *, item_bytes: int, remote: bool = False
 ) -> Iterator[Iterator[Result]]:
     """The results in order, computed on all cores in bounded memory. Leaving the block drops the work not begun.
 
     Small items are grouped by their typical size, so that a task outweighs the cost of handing it over, and is
-    still short enough to wait for after Ctrl-C.
+    still short enough to wait for after Ctrl-C. Remote items are mostly waited for, so they get more threads.
     """
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     threads = min(cores, _MAX_THREADS) if item_bytes >= _MIN_PARALLEL_BYTES else 1
     group_size = max(1, min(_TASK_BYTES // max(item_bytes, 1), _MAX_TASK_ITEMS))
+    if remote:
+        threads, group_size = _MAX_THREADS, 1
     remaining = iter(items)
     groups = iter(lambda: list(itertools.islice(remaining, group_size)), [])
 

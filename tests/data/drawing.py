@@ -1,8 +1,10 @@
 """Small pictures whose content a test can recognise, and short ways to load them."""
 
 import io
+import logging
 import subprocess
 import sys
+import tarfile
 import zipfile
 from pathlib import Path
 
@@ -37,6 +39,12 @@ def shade(level, size=(8, 8), mode="RGB"):
     return encoded(Image.new("L", size, level).convert(mode))
 
 
+def npy(array):
+    file = io.BytesIO()
+    np.save(file, array)
+    return file.getvalue()
+
+
 def write(folder, files):
     for name, content in files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
@@ -48,6 +56,15 @@ def write_zip(path, files):
     with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
         for name, content in files.items():
             archive.writestr(name, content)
+    return path
+
+
+def write_tar(path, files, compression=""):
+    with tarfile.open(path, f"w:{compression}") as archive:
+        for name, content in files.items():
+            member = tarfile.TarInfo(name)
+            member.size = len(content)
+            archive.addfile(member, io.BytesIO(content))
     return path
 
 
@@ -65,6 +82,10 @@ def shades(dataset):
 
 def classes(dataset):
     return [dataset.info.class_names[index] for index in dataset.labels(range(len(dataset))).argmax(1)]
+
+
+def warned(log):
+    return "\n".join(record.getMessage() for record in log.records if record.levelno >= logging.WARNING)
 
 
 def python(code, *arguments):

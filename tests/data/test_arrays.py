@@ -63,7 +63,6 @@ def test_labels_come_from_a_second_array(folder, arrays, expected):
         ({"images": IMAGES[0]}, "not a stack of images"),
         ({"images": IMAGES[:0]}, "not a stack of images"),
         ({"images": IMAGES.reshape(3, -1)}, "not a stack of images"),
-        ({"images": IMAGES - 100.0}, "values from -100"),
         ({"images": IMAGES * np.nan}, "must be finite"),
         ({"images": IMAGES.astype(object)}, "not a NumPy file of plain numbers"),
         ({"images": IMAGES, "labels": [0, 1]}, r"3 images, but labels of shape \(2,\)"),

@@ -142,8 +142,8 @@ def test_the_cache_leaves_room_for_checkpoints(photos, cache, log, monkeypatch):
     assert sum(file.stat().st_size for file in cache.glob("images/*.pixels")) == 0
 
 
-def test_a_dry_run_writes_and_decodes_nothing(photos, cache, decodes):
+def test_a_dry_run_writes_nothing_and_tries_only_a_few_images(photos, cache, decodes):
     dataset = load(photos, write_cache=False)
-    assert (len(dataset), dataset.info.width, decodes) == (40, 512, [])
+    assert (len(dataset), dataset.info.width, len(decodes)) == (40, 512, 16)
     assert shades(dataset) == LEVELS
     assert not cache.exists()

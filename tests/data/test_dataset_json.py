@@ -125,3 +125,25 @@ def test_a_label_file_for_only_part_of_the_images_is_refused(folder):
     write(folder, {"a/1.png": shade(1), "a/dataset.json": b'{"labels": [["1.png", 0]]}', "b/2.png": shade(2)})
     with pytest.raises(InputError, match="some images lie outside its folder"):
         load(folder)
+
+
+def two_images(folder, **document):
+    files = {"a.png": shade(0), "b.png": shade(200), "dataset.json": json.dumps(document).encode()}
+    return load(write(folder, files))
+
+
+def test_numbers_after_the_path_are_a_vector(folder):
+    dataset = two_images(folder, labels=[["a.png", 1, 0, 0], ["b.png", 0, 1, 1]])
+    assert dataset.labels([0, 1]).tolist() == [[1, 0, 0], [0, 1, 1]]
+
+
+def test_a_file_that_is_listed_twice_is_told_how_to_have_several_labels(folder):
+    with pytest.raises(InputError, match=r"gives a.png two labels.* one vector, as in \[1, 0, 1\]"):
+        two_images(folder, labels=[["a.png", 0], ["a.png", 1], ["b.png", 1]])
+
+
+@pytest.mark.parametrize("label", ["th\u00e9", "the\u0301"])
+@pytest.mark.parametrize("name", ["th\u00e9", "the\u0301"])
+def test_a_label_matches_its_class_name_in_either_normal_form(folder, label, name):
+    dataset = two_images(folder, labels=[["a.png", label], ["b.png", "rose"]], class_names=["rose", name])
+    assert dataset.labels([0, 1]).argmax(1).tolist() == [1, 0]

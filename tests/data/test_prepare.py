@@ -8,7 +8,7 @@ from PIL import Image
 
 from stylegan.cli.prepare import prepare
 from stylegan.errors import InputError
-from tests.data.drawing import classes, encoded, everything, load, python, quadrants, shade, write
+from tests.data.drawing import classes, encoded, everything, load, python, quadrants, shade, shades, write
 
 PREPARE = """
 import sys
@@ -77,6 +77,8 @@ def test_nvidias_flags_give_the_same_bytes(photos, tmp_path):
     ("flags", "message"),
     [
         ({"resolution": "100"}, "--resolution: .*nearest valid sizes"),
+        ({"max_images": 0}, "--max-images is 0"),
+        ({"range": "9,1"}, "--range: '9,1' is not a range"),
         ({"width": 32}, "both --width and --height"),
         ({"transform": "center-crop", "fit": "pad"}, "Keep one"),
         ({"background": "nope"}, "--background: 'nope'"),
@@ -113,3 +115,23 @@ def test_a_disk_that_fills_leaves_the_old_zip_and_nothing_else(photos, dest):
     limit = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (500, 500))"
     assert "StyleGANError: Cannot write" in python(limit + PREPARE, photos, dest).communicate()[0]
     assert [file.read_bytes() for file in dest.parent.iterdir()] == [b"the old zip"]
+
+
+def test_max_images_keeps_each_class_in_its_proportion(folder, dest):
+    write(folder, {f"{'cat' if n < 8 else 'dog'}/{n:02}.png": shade(20 * n) for n in range(12)})
+    prepare(str(folder), str(dest), max_images=6)
+    assert sorted(zip(shades(load(dest)), classes(load(dest)), strict=True)) == [
+        *((20 * n, "cat") for n in range(4)),
+        *((20 * n, "dog") for n in (8, 9)),
+    ]
+    prepare(str(folder), str(dest), max_images=3, no_labels=True, overwrite=True)
+    assert shades(load(dest)) == [0, 20, 40]
+
+
+def test_a_range_and_a_tables_labels_reach_the_zip(folder, dest):
+    deep = {f"{n}.png": encoded(Image.new("I;16", (8, 8), n)) for n in (0, 4095)}
+    write(folder, deep | {"t.csv": b"file,cat,dog,age\n0.png,1,1,5\n4095.png,0,1,7"})
+    prepare(str(folder), str(dest), range="0,4095", label_table="t.csv", label_columns="cat,dog")
+    dataset = load(dest)
+    assert shades(dataset) == [0, 255] and dataset.labels([0, 1]).tolist() == [[1, 1], [0, 1]]
+    assert dataset.info.vector_names == ("cat", "dog")

@@ -36,6 +36,8 @@ def test_a_size_is_a_doubled_grid_or_is_refused_with_valid_ones(width, height):
     [
         ({"resolution": 100}, "64, 96, 112, 128"),
         ({"resolution": "640x480"}, "640x448, 640x512"),
+        ({"resolution": "1920x1080"}, "sizes are 1024x576,"),
+        ({"resolution": "1080x1920"}, "sizes are 576x1024,"),
         ({"resolution": "big"}, "not a size"),
         ({"background": "whte"}, "not an opaque colour"),
         ({"background": "#ffffff00"}, "not an opaque colour"),

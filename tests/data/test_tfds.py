@@ -118,7 +118,7 @@ def test_a_damaged_data_set_gets_one_message(prepared, tmp_path, labels, pattern
 def test_tfrecords_without_tensorflow_say_how_to_prepare_again(prepared, tmp_path):
     info = shutil.copytree(prepared, tmp_path / "copy") / "swatches/1.0.0/dataset_info.json"
     info.write_text(json.dumps(json.loads(info.read_text()) | {"fileFormat": "tfrecord"}))
-    with pytest.raises(InputError, match=r"(?s)need TensorFlow.*tfds\.data_source\('swatches'"):
+    with pytest.raises(InputError, match=r"(?s)need TensorFlow.*tfds\.data_source\(.swatches.*pip install tensorflow"):
         load("tfds:swatches", tfds_dir=str(tmp_path / "copy"))
 
 

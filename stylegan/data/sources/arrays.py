@@ -1,5 +1,6 @@
-"""Images in a NumPy .npy or .npz file."""
+"""Images in NumPy arrays: a stack in an .npy or .npz file, or an .npy file for each image."""
 
+import io
 import logging
 import struct
 import zipfile
@@ -10,9 +11,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from stylegan.data import limits
+from stylegan.data.decoding import UnreadableImageError
 from stylegan.data.labels import Labels, labels_from_names, labels_from_numbers, no_labels
 from stylegan.data.phrases import listed
-from stylegan.data.sources.source import Source, file_stamp, padded_if_mnist
+from stylegan.data.sources.source import Names, Source, file_stamp
 from stylegan.errors import InputError
 
 log = logging.getLogger(__name__)
@@ -22,49 +25,71 @@ _LABEL_KEYS = ("labels", "label", "y", "y_train", "train_labels", "targets", "ar
 _ZIP_LOCAL_HEADER = struct.Struct("<26xHH")  # Ends with the lengths of the name and the extra field that follow it.
 
 
-def open_arrays(path: Path, want_labels: bool | None) -> Source:
+def open_arrays(path: Path, shown: str, want_labels: bool | None) -> Source:
     """One array of images, and in an .npz perhaps one of labels. Only a compressed array is loaded into memory."""
     stamp = f"{path.resolve()} {file_stamp(path.stat())}"
     try:
-        stored, stored_labels, class_names = _load(path, want_labels)
+        stored, labels, class_names = _load(path, shown, want_labels)
     except (InputError, PermissionError):
         raise
     except MemoryError as error:
-        raise InputError(f"{path} is too large to unpack in memory. Save it with np.save or np.savez.") from error
+        raise InputError(f"{shown} is too large to unpack in memory. Save it with np.save or np.savez.") from error
     except Exception as error:  # NumPy parses the header as Python, so damage can raise nearly anything.
-        raise InputError(f"{path} is damaged, or is not a NumPy file of plain numbers: {error}") from error
-    images = _channels_last(stored, path)
-    black, white = _value_range(images, path)
+        raise InputError(f"{shown} is damaged, or is not a NumPy file of plain numbers: {error}") from error
+    return array_source(stored, labels, class_names, shown, stamp)
 
-    def read(index: int) -> NDArray[np.uint8]:
-        pixels = images[index]
-        if pixels.dtype != np.uint8:
-            pixels = np.rint((pixels.astype(np.float32) - black) * (255 / (white - black))).astype(np.uint8)
-        return padded_if_mnist(np.ascontiguousarray(pixels))
 
+def array_source(
+    stored: NDArray[Any], labels: NDArray[Any] | None, class_names: list[str], shown: str, stamp: str
+) -> Source:
+    """`shown` is what to call the array in a message, and `stamp` is as a Source's, for the whole array."""
+    images = _channels_last(stored)
+    if images is None:
+        raise InputError(
+            f"{shown} holds {stored.dtype} of shape {stored.shape}, which is not a stack of images. Expected numbers "
+            "of shape (count, height, width), with or without an axis of 1 to 4 channels, last or after the count."
+        )
+    limits.check(shown, len(images), limits.MAX_IMAGES, "images")
+    limits.check(f"An image in {shown}", images.shape[1] * images.shape[2], limits.MAX_PIXELS, "pixels")
     return Source(
-        path=str(path),
-        names=[f"image {index}" for index in range(len(images))],
-        read=read,
+        path=shown,
+        names=Names(len(images), "image {}".format),
+        read=images.__getitem__,
         stamp=lambda index: f"{stamp} {index}",
-        labels=_labels(stored_labels, class_names, len(images), path),
+        labels=_labels(labels, class_names, len(images), shown),
         typical_bytes=images[0].nbytes,
     )
 
 
-def _load(path: Path, want_labels: bool | None) -> tuple[NDArray[Any], NDArray[Any] | None, list[str]]:
+def read_npy_image(content: bytes) -> NDArray[Any]:
+    """The one image in an .npy file. If it is damaged, this may raise nearly anything."""
+    try:
+        stored = np.lib.format.read_array(io.BytesIO(content))
+    except MemoryError as error:
+        raise UnreadableImageError("its header claims more than the file or the memory holds") from error
+    images = _channels_last(stored[None])
+    if images is None:
+        advice = " If it is a stack of them, give the file itself as the data" if stored.ndim > 2 else ""
+        raise UnreadableImageError(f"{stored.dtype} of shape {stored.shape} is not one image.{advice}".rstrip("."))
+    return images[0]
+
+
+def _load(path: Path, shown: str, want_labels: bool | None) -> tuple[NDArray[Any], NDArray[Any] | None, list[str]]:
     if not zipfile.is_zipfile(path) or path.suffix.lower() == ".npy":
         return np.lib.format.open_memmap(path, mode="r"), None, []
     with np.load(path) as archive:
         keys = {key.lower(): key for key in archive.files}
         image_key = archive.files[0] if len(keys) == 1 else _first_of(_IMAGE_KEYS, keys)
         if image_key is None:
-            raise InputError(f"{path} holds no array called images. It holds: {listed(archive.files) or 'nothing'}.")
+            raise InputError(f"{shown} holds no array called images. It holds: {listed(archive.files) or 'nothing'}.")
         label_key = None if want_labels is False or len(keys) == 1 else _first_of(_LABEL_KEYS, keys)
         if want_labels is None and label_key is None and len(keys) > 1:
             log.warning(
-                f"{path} is used without labels: none of its arrays ({listed(archive.files)}) is called labels."
+                f"{shown} is used without labels: none of its arrays ({listed(archive.files)}) is called labels."
             )
+        wanted = {f"{key}.npy" for key in (image_key, label_key, keys.get("class_names"))}
+        members = [member for member in archive.zip.infolist() if member.filename in wanted]
+        limits.check_expansion(shown, path.stat().st_size, sum(member.file_size for member in members))
         mapped = _map_member(path, archive.zip.getinfo(f"{image_key}.npy"))
         names = archive[keys["class_names"]].astype(str).ravel().tolist() if label_key and "class_names" in keys else []
         return archive[image_key] if mapped is None else mapped, archive[label_key] if label_key else None, names
@@ -89,44 +114,26 @@ def _map_member(path: Path, member: zipfile.ZipInfo) -> NDArray[Any] | None:
         return np.memmap(path, dtype, "r", file.tell(), shape, "F" if fortran_order else "C")
 
 
-def _channels_last(stored: NDArray[Any], path: Path) -> NDArray[Any]:
-    """A view [n, height, width] or [n, height, width, 2 to 4]."""
+def _channels_last(stored: NDArray[Any]) -> NDArray[Any] | None:
+    """A view [n, height, width] or [n, height, width, 2 to 4], or None if it is no stack of images."""
     images = np.asarray(stored)
     if images.ndim == 4 and images.shape[3] > 4 >= images.shape[1]:
         images = np.moveaxis(images, 1, 3)
     is_stack = images.ndim in (3, 4) and min(images.shape[1:3]) > 4 and max(images.shape[3:], default=1) <= 4
     if not is_stack or not images.size or images.dtype.kind not in "biuf":
-        raise InputError(
-            f"{path} holds {stored.dtype} of shape {stored.shape}, which is not a stack of images. Expected numbers "
-            "of shape (count, height, width), with or without an axis of 1 to 4 channels, last or after the count."
-        )
+        return None
     return images[..., 0] if images.shape[3:] == (1,) else images
 
 
-def _value_range(images: NDArray[Any], path: Path) -> tuple[int, int]:
-    """The values of black and white: the narrowest of the usual ranges that holds the whole array."""
-    if images.dtype == np.uint8:
-        return 0, 255
-    low, high = float(images.min()), float(images.max())
-    for black, white in (0, 1), (-1, 1), (0, 255), (0, 65535):
-        rounding = (white - black) / 1000 if images.dtype.kind == "f" else 0  # Below half a grey level.
-        if black - rounding <= low and high <= white + rounding:
-            return black, white
-    raise InputError(
-        f"{path} holds values from {low:g} to {high:g}. Pixels must be finite, and run from 0 to 1, -1 to 1, "
-        "0 to 255, or 0 to 65535."
-    )
-
-
-def _labels(values: NDArray[Any] | None, class_names: list[str], count: int, path: Path) -> Labels:
+def _labels(values: NDArray[Any] | None, class_names: list[str], count: int, shown: str) -> Labels:
     if values is None:
         return no_labels(count)
     if values.shape[:1] != (count,):
-        raise InputError(f"{path} holds {count:,} images, but labels of shape {values.shape}.")
+        raise InputError(f"{shown} holds {count:,} images, but labels of shape {values.shape}.")
     if values.shape[1:] == (1,) and values.dtype.kind != "f":  # Keras stores class numbers as a column.
         values = values[:, 0]
     if values.ndim == 1 and values.dtype.kind in "SU":
         return labels_from_names(
-            [name.decode(errors="replace") if isinstance(name, bytes) else name for name in values.tolist()]
+            [name.decode(errors="replace") if isinstance(name, bytes) else name for name in values.tolist()], shown
         )
-    return labels_from_numbers(values, str(path), class_names)
+    return labels_from_numbers(values, shown, class_names)

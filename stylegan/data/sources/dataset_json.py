@@ -1,20 +1,21 @@
 """The label file of NVIDIA's data sets: {"labels": [["00000/img00000000.png", 6], ...]} or {"labels": null}.
 
-Ours may add "class_names", a list that names the class numbers. NVIDIA's trainers pass over that key.
+Ours may add "class_names", a list that names the class numbers, or the numbers of a vector. NVIDIA's trainers pass over
+that key.
 """
 
 import json
 import logging
-import re
 import unicodedata
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from stylegan.data.labels import Labels, labels_from_names, labels_from_numbers, no_labels
+from stylegan.data import limits
+from stylegan.data.labels import Labels, labels_from_names, labels_from_numbers, labels_from_tags, no_labels
 from stylegan.data.phrases import counted, listed
+from stylegan.data.sources.columns import as_number
 from stylegan.data.sources.trees import normalised
 from stylegan.errors import InputError
 
@@ -22,12 +23,11 @@ log = logging.getLogger(__name__)
 
 NAME = "dataset.json"
 _FORM = '{"labels": [["00000/img00000000.png", 6], ...]} or {"labels": null}'
-_NUMBER = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?")
 
-Label = float | str | list[float]
+Label = float | str | list[float] | list[str]
 
 
-def read_labels(content: bytes, path: Path, folder: str, images: Sequence[str]) -> tuple[list[str], Labels]:
+def read_labels(content: bytes, path: str, folder: str, images: Sequence[str]) -> tuple[list[str], Labels]:
     """Those of `images` that the file covers, and their labels.
 
     Args:
@@ -66,12 +66,12 @@ def dump_labels(images: Sequence[str], labels: Labels) -> str:
     document: dict[str, Any] = {
         "labels": list(zip(images, labels.values.tolist(), strict=True)) if labels.dim else None
     }
-    if labels.class_names:
-        document["class_names"] = labels.class_names
+    if names := labels.class_names or labels.vector_names:
+        document["class_names"] = names
     return json.dumps(document)
 
 
-def _parse(content: bytes, path: Path) -> dict[str, Any]:
+def _parse(content: bytes, path: str) -> dict[str, Any]:
     def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         members: dict[str, Any] = {}
         for key, value in pairs:
@@ -81,7 +81,7 @@ def _parse(content: bytes, path: Path) -> dict[str, Any]:
         return members
 
     try:
-        document = json.loads(content, object_pairs_hook=without_repeats)  # Given bytes, it handles a BOM.
+        document = limits.parse_json(content, path, object_pairs_hook=without_repeats)  # Bytes may have a BOM.
     except UnicodeDecodeError as error:
         raise InputError(f"{path} is not UTF-8 text (at byte {error.start:,}). Save it as UTF-8.") from error
     except ValueError as error:
@@ -91,7 +91,7 @@ def _parse(content: bytes, path: Path) -> dict[str, Any]:
     return document
 
 
-def _entries(pairs: Any, path: Path) -> dict[str, Label]:
+def _entries(pairs: Any, path: str) -> dict[str, Label]:
     """The label of each path. An entry whose label is null or blank counts as absent."""
     if isinstance(pairs, dict):
         pairs = [list(pair) for pair in pairs.items()]
@@ -99,68 +99,76 @@ def _entries(pairs: Any, path: Path) -> dict[str, Label]:
         raise InputError(f'{path}: "labels" is {_shown(pairs)}. Expected {_FORM}.')
     entries: dict[str, Label] = {}
     for number, pair in enumerate(pairs, 1):
-        if not (isinstance(pair, list) and len(pair) == 2 and isinstance(pair[0], str)):
+        if not (isinstance(pair, list) and len(pair) >= 2 and isinstance(pair[0], str)):
             raise InputError(f"{path}: entry {number:,} is {_shown(pair)}, not a path and a label. Expected {_FORM}.")
-        name, value = normalised(pair[0]), pair[1]
+        name, value = normalised(pair[0]), pair[1] if len(pair) == 2 else pair[1:]
         if value is None or (isinstance(value, str) and not value.strip()):
             continue
         label = _label(value)
         if label is None:
             raise InputError(
-                f"{path}: the label of {name} is {_shown(value)}, not a class number, a name or a list of numbers."
+                f"{path}: the label of {name} is {_shown(value)}, not a class number, a name, a vector of numbers "
+                "or a list of names."
             )
         if name in entries and entries[name] != label:
-            raise InputError(f"{path} gives {name} two labels, {_shown(entries[name])} and {_shown(label)}. Keep one.")
+            raise InputError(
+                f"{path} gives {name} two labels, {_shown(entries[name])} and {_shown(label)}. Keep one. For several "
+                'labels an image, give each image one vector, as in [1, 0, 1], or one list, as in ["cat", "dog"].'
+            )
         entries[name] = label
-    if not entries:
+    if not any(label != [] for label in entries.values()):
         raise InputError(f'{path} labels no image. Add labels, or write {{"labels": null}}.')
     return entries
 
 
 def _label(value: Any) -> Label | None:
     if isinstance(value, list):
-        numbers = [number for number in map(_number, value) if number is not None]
-        return numbers if value and len(numbers) == len(value) else None
-    number = _number(value)
-    if number is None and isinstance(value, str):
-        return unicodedata.normalize("NFC", value.strip())
-    return number
+        numbers = [number for number in map(as_number, value) if number is not None]
+        if len(numbers) == len(value):
+            return numbers
+        return [_name(item) for item in value] if all(isinstance(item, str) for item in value) else None
+    number = as_number(value)
+    return _name(value) if number is None and isinstance(value, str) else number
 
 
-def _number(value: Any) -> float | None:
-    """A number, perhaps written as a string. A class called "nan", "Infinity" or "1_2" stays a name."""
-    if isinstance(value, str):
-        return float(value) if _NUMBER.fullmatch(value.strip()) else None
-    return float(str(value)) if type(value) in (int, float) else None
+def _name(text: str) -> str:
+    return unicodedata.normalize("NFC", text.strip())
 
 
-def _class_names(document: dict[str, Any], path: Path) -> list[str]:
+def _class_names(document: dict[str, Any], path: str) -> list[str]:
     names = document.get("class_names") or []
     if not isinstance(names, list) or not all(isinstance(name, str) for name in names) or len(set(names)) < len(names):
         raise InputError(f'{path}: "class_names" must be a list of distinct names, but is {_shown(names)}.')
+    limits.check(path, len(names), limits.MAX_CLASSES, "classes")
     return names
 
 
-def _labels(entries: dict[str, Label], class_names: list[str], path: Path) -> Labels:
+def _labels(entries: dict[str, Label], class_names: list[str], path: str) -> Labels:
     """Classes come from all the entries, so that they stay the same when an image goes missing."""
     examples = {_kind(label): name for name, label in entries.items()}
     if len(examples) > 1:
         kinds = listed((f"{name} has {kind}, {_shown(entries[name])}" for kind, name in examples.items()), 3, "; ")
         raise InputError(f"{path} mixes kinds of label: {kinds}. Use one kind for all.")
     values: list[Any] = list(entries.values())
-    if not isinstance(values[0], str):
-        return labels_from_numbers(np.array(values), str(path), class_names)
-    if not class_names:
-        return labels_from_names(values)
-    numbers = {name: number for number, name in enumerate(class_names)}
-    if unknown := sorted(set(values) - set(numbers)):
+    if not {"a name", "a list of names"} & examples.keys():
+        labels = labels_from_numbers(np.array(values), path, class_names)
+        is_named = not labels.class_names and len(class_names) == labels.dim
+        return Labels(labels.values, vector_names=tuple(class_names)) if is_named else labels
+    is_single = isinstance(values[0], str)
+    spelt = {_name(name): name for name in class_names}
+    if spelt and (unknown := sorted((set(values) if is_single else set().union(*values)) - spelt.keys())):
         raise InputError(f'{path} uses labels that are not among its "class_names": {listed(unknown)}.')
-    return labels_from_numbers(np.array([numbers[name] for name in values]), str(path), class_names)
+    if not is_single:
+        return labels_from_tags(values, path, list(spelt))
+    if not class_names:
+        return labels_from_names(values, path)
+    numbers = {name: number for number, name in enumerate(class_names)}
+    return labels_from_numbers(np.array([numbers[spelt[name]] for name in values]), path, class_names)
 
 
 def _kind(label: Label) -> str:
     if isinstance(label, list):
-        return f"a vector of length {len(label)}"
+        return f"a vector of length {len(label)}" if label and isinstance(label[0], float) else "a list of names"
     return "a name" if isinstance(label, str) else "a number"
 
 

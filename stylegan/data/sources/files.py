@@ -1,18 +1,18 @@
-"""Image files in a folder or a zip, labelled by their class folders or by a dataset.json."""
+"""A file for each image, in a folder, an archive or a bucket."""
 
 import collections
 import logging
-import posixpath
 import re
 from collections.abc import Sequence
-from pathlib import Path
 
-from stylegan.data.decoding import UnreadableImageError, is_image, unreadable_on_failure
-from stylegan.data.labels import Labels, labels_from_names, no_labels
-from stylegan.data.phrases import counted, listed
-from stylegan.data.sources import dataset_json
+from stylegan.config.data import DataConfig
+from stylegan.data import limits
+from stylegan.data.decoding import Content, UnreadableImageError, is_image, unreadable_on_failure
+from stylegan.data.phrases import listed, tallied
+from stylegan.data.sources.arrays import read_npy_image
+from stylegan.data.sources.labelling import find_labels, sample_key
 from stylegan.data.sources.source import Source
-from stylegan.data.sources.trees import File, Tree, list_tree
+from stylegan.data.sources.trees import File, Tree
 from stylegan.errors import InputError
 
 log = logging.getLogger(__name__)
@@ -20,112 +20,83 @@ log = logging.getLogger(__name__)
 _IMAGE_EXTENSION = re.compile(r"\.(jpe?g|jpe|jfif|mpo|a?png|webp|tiff?|bmp|gif|avif|hei[cf]|hif|p[bgpn]m|jp2)")
 # Most camera raw files start as a TIFF does, and Pillow would read their thumbnail.
 _RAW_EXTENSION = re.compile(r"\.(dng|cr[23]|nef|nrw|arw|sr[2fw]|orf|rw2|raf|pef|3fr|iiq)")
-# NVIDIA's tool and FFHQ fill folders such as 00000 in turn, and cameras fill ones such as 100APPLE.
-_OVERFLOW_FOLDER = re.compile(r"[0-9]{5}|[1-9][0-9]{2}[A-Z_][A-Z0-9_]{4}")
-_SPLIT_FOLDERS = frozenset({"train", "training", "val", "valid", "validation", "test", "testing"})
+_DATA_EXTENSION = re.compile(r"\.(np[yz]|parquet|tar|t?gz|t?bz2?|t?xz|zip)")
+_SIDECAR_EXTENSION = re.compile(r"\.(cls|jsonl?|txt|xml|csv)")
+_MOST_IMAGES_A_SAMPLE = 8
 
 
-def open_files(path: Path, want_labels: bool | None) -> Source:
-    tree = list_tree(path)
-    images: list[File] = []
-    others: list[File] = []
-    for file in tree.files:
-        (images if _is_image_file(file, tree) else others).append(file)
-    manifests = [file for file in others if posixpath.basename(file.name).lower() == dataset_json.NAME]
-    ignored = collections.Counter(_extension(file) or "without extension" for file in set(others) - set(manifests))
+def image_files(tree: Tree) -> list[File]:
+    """A file named as an image is one, and is reported if unreadable. Any other is one only if it looks like one."""
+    return [file for file in tree.files if _IMAGE_EXTENSION.fullmatch(file.extension) or _looks_like_image(file, tree)]
+
+
+def open_files(tree: Tree, images: Sequence[File], config: DataConfig) -> Source:
+    """`images` are image files, or .npy files that each hold an image."""
+    if tree.is_tar:
+        images = _one_a_sample(images, tree, config)
+    others = sorted(set(tree.files) - set(images))
     if not images:
-        found = listed(f"{count:,} {extension}" for extension, count in sorted(ignored.items()))
         raise InputError(
-            f"There are no images in {path}. JPEG, PNG, WebP, TIFF, BMP, GIF, AVIF and HEIC files are read."
-            + (f" It holds only other files: {found}." if found else "")
+            f"There are no images in {tree.shown}. JPEG, PNG, WebP, TIFF, BMP, GIF, AVIF, HEIC and .npy files are read."
+            + (f" It holds only other files: {tallied(_extensions(others))}." if others else "")
         )
+    largest = max(images, key=lambda file: file.size)
+    limits.check(tree.locate(largest), largest.size, limits.MAX_IMAGE_BYTES, "bytes")
+    limits.check(tree.shown, len(images), limits.MAX_IMAGES, "images")
 
     names = [file.name for file in images]
-    left_out = {}
-    if want_labels is False:
-        labels = no_labels(len(images))
-    elif manifest := _manifest_of(names, manifests, path):
-        labelled, labels = _manifest_labels(manifest, tree, names, path)
-        left_out = dict.fromkeys(set(names) - set(labelled), f"it has no label in {manifest.name}")
-        images = [file for file in images if file.name not in left_out]
-    else:
-        labels = _folder_labels(names, path, required=bool(want_labels))
+    labelled = find_labels(tree, names, others, config)
+    left_out = dict.fromkeys(set(names) - set(labelled.names), f"it has no label in {labelled.origin}")
+    used = [file for file in images if file.name not in left_out]
 
-    def read(index: int) -> bytes:
-        with tree.open(images[index].stored_name) as stream:
-            return stream.read()
+    def read(index: int) -> Content:
+        content = tree.read(used[index])
+        return read_npy_image(content) if used[index].extension == ".npy" else content
 
-    root = path.resolve()
     return Source(
-        path=str(path),
-        names=[file.name for file in images],
+        path=tree.shown,
+        names=labelled.names,
         read=read,
-        stamp=lambda index: f"{root}/{images[index].stored_name} {images[index].stamp}",
-        labels=labels,
-        typical_bytes=sum(file.size for file in images) // len(images),
+        stamp=lambda index: f"{tree.root}/{used[index].stored_name} {used[index].stamp}",
+        labels=labelled.labels,
+        typical_bytes=sum(file.size for file in used) // len(used),
         left_out=left_out,
-        ignored=ignored,
+        ignored=_extensions(list(set(others) - set(labelled.files))),
+        remote=tree.remote,
     )
 
 
-def _extension(file: File) -> str:
-    return posixpath.splitext(file.name)[1].lower()
+def _extensions(files: Sequence[File]) -> dict[str, int]:
+    return collections.Counter(file.extension or "without extension" for file in files)
 
 
-def _is_image_file(file: File, tree: Tree) -> bool:
-    """A file named as an image is one, and is reported if unreadable. Any other is one only if it looks like one."""
-    extension = _extension(file)
-    if _IMAGE_EXTENSION.fullmatch(extension):
-        return True
-    if _RAW_EXTENSION.fullmatch(extension):
+def _looks_like_image(file: File, tree: Tree) -> bool:
+    extension = file.extension
+    if (
+        _RAW_EXTENSION.fullmatch(extension)
+        or _DATA_EXTENSION.fullmatch(extension)
+        or file.size > limits.MAX_IMAGE_BYTES
+    ):
+        return False
+    if (tree.remote or tree.is_tar) and _SIDECAR_EXTENSION.fullmatch(extension):  # There may be one for each image.
         return False
     try:
-        with unreadable_on_failure(), tree.open(file.stored_name) as stream:
+        with unreadable_on_failure(), tree.open(file) as stream:
             return is_image(stream)
     except UnreadableImageError:
         return False
 
 
-def _shared_folder(names: Sequence[str]) -> str:
-    """The deepest folder that holds all of the files, with its closing slash: empty, or what wraps them in a zip."""
-    shared = posixpath.commonpath({posixpath.dirname(name) for name in names})
-    return f"{shared}/" if shared else ""
-
-
-def _manifest_of(names: Sequence[str], manifests: Sequence[File], path: Path) -> File | None:
-    """The outermost dataset.json that has all the images beside or below it."""
-    shared = _shared_folder(names)
-    covering = [file for file in manifests if shared.startswith(_shared_folder([file.name]))]
-    if manifests and not covering:
-        raise InputError(
-            f"{path / manifests[0].name} cannot label all of {path}, since some images lie outside its folder. "
-            "Give that folder as the data, or set data.labels to false."
+def _one_a_sample(images: Sequence[File], tree: Tree, config: DataConfig) -> Sequence[File]:
+    """A sample of a WebDataset may hold several images, such as KEY.jpg and KEY.mask.png."""
+    keys = [sample_key(file.name) for file in images]
+    kinds = [file.name[len(key) + 1 :] for file, key in zip(images, keys, strict=True)]
+    wanted = (config.image_column or "").removeprefix(".")
+    if wanted and wanted in kinds:
+        return [file for file, kind in zip(images, kinds, strict=True) if kind == wanted]
+    if 1 < len(set(kinds)) <= _MOST_IMAGES_A_SAMPLE and len(images) >= 1.5 * len(set(keys)):
+        log.warning(
+            f"The samples of {tree.shown} hold several images, and all are used. For one kind, set data.image_column "
+            f"to one of: {listed(sorted(set(kinds)))}."
         )
-    return min(covering, key=lambda file: len(file.name), default=None)
-
-
-def _manifest_labels(manifest: File, tree: Tree, names: Sequence[str], path: Path) -> tuple[list[str], Labels]:
-    try:
-        with tree.open(manifest.stored_name) as stream:
-            content = stream.read()
-    except Exception as error:  # zipfile has a kind for each way that a member can be damaged.
-        raise InputError(f"Cannot read {path / manifest.name}: {error}") from error
-    return dataset_json.read_labels(content, path / manifest.name, posixpath.dirname(manifest.name), names)
-
-
-def _folder_labels(names: Sequence[str], path: Path, *, required: bool) -> Labels:
-    """Each image's class is its outermost folder, below any that wrap all the images or that name a split."""
-    start = len(_shared_folder(names))
-    folders = [name[start:].split("/")[:-1] for name in names]
-    if {parts[0].lower() for parts in folders if parts} <= _SPLIT_FOLDERS:
-        folders = [parts[1:] for parts in folders]
-    classes = {parts[0] for parts in folders if parts}
-    if len(classes) < 2 or (not required and all(map(_OVERFLOW_FOLDER.fullmatch, classes))):
-        return no_labels(len(names))
-    if loose := [name for name, parts in zip(names, folders, strict=True) if not parts]:
-        problem = f"{path} has {counted(len(loose), 'image')} outside its class folders: {listed(loose)}."
-        if required:
-            raise InputError(f"{problem} Move each into one, or set data.labels to false.")
-        log.warning(f"{problem} So the folders are not used as classes; move each image into one if they should be.")
-        return no_labels(len(names))
-    return labels_from_names([parts[0] for parts in folders])
+    return images

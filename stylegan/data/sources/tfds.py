@@ -2,8 +2,9 @@
 
 import contextlib
 import importlib.util
-import io
+import json
 import os
+import shlex
 import threading
 from collections.abc import Sequence
 from pathlib import Path
@@ -12,16 +13,16 @@ from typing import Any
 import numpy as np
 import tensorflow_datasets as tfds
 import xxhash
-from PIL import Image
 from tensorflow_datasets.core import read_only_builder
 from tensorflow_datasets.proto import tf_example_pb2
 
 from stylegan.config.data import DataConfig
 from stylegan.console import progress
-from stylegan.data.decoding import Content
+from stylegan.data import limits
+from stylegan.data.decoding import Content, as_array_if_mnist
 from stylegan.data.labels import Labels, labels_from_names, labels_from_numbers, no_labels
 from stylegan.data.phrases import listed
-from stylegan.data.sources.source import Source, file_stamp, padded_if_mnist
+from stylegan.data.sources.source import Names, Source, file_stamp
 from stylegan.errors import InputError
 from stylegan.locations import expand_home
 
@@ -40,6 +41,7 @@ def open_tfds(name: str, config: DataConfig) -> Source:
 def _source(name: str, config: DataConfig, folder: Path) -> Source:
     """Records are parsed here, not decoded by TFDS, so that their images are read as any other file is."""
     info, records = _open_split(name, config.tfds_split, folder)
+    limits.check(config.path, len(records), limits.MAX_IMAGES, "images")
     features = _flattened(info.features)
     image_key = _image_key(features, config)
     label_key = _label_key(features, config)
@@ -49,16 +51,14 @@ def _source(name: str, config: DataConfig, folder: Path) -> Source:
         with lock:
             record = records[index]
         [encoded] = _values(record, image_key)
-        if features[image_key].shape == (28, 28, 1):
-            return padded_if_mnist(np.asarray(Image.open(io.BytesIO(encoded))))
-        return encoded
+        return as_array_if_mnist(encoded) if features[image_key].shape == (28, 28, 1) else encoded
 
     shards = sorted({Path(part.filename).resolve() for part in info.splits[config.tfds_split].file_instructions})
     states = [(str(shard), file_stamp(shard.stat())) for shard in shards]
     stamp = xxhash.xxh3_128_hexdigest(repr((states, config.tfds_split, image_key)).encode())
     return Source(
         path=config.path,
-        names=[f"record {index}" for index in range(len(records))],
+        names=Names(len(records), "record {}".format),
         read=read,
         stamp=lambda index: f"{stamp} {index}",
         labels=_labels(records, label_key, features[label_key], config.path) if label_key else no_labels(len(records)),
@@ -101,8 +101,9 @@ def _open_split(name: str, split: str, folder: Path) -> tuple[Any, Sequence[byte
 
 
 def _prepare_command(name: str, folder: Path) -> str:
-    code = f"import tensorflow_datasets as tfds; tfds.data_source({name!r}, data_dir={str(folder)!r})"
-    return f'python -c "{code}"'
+    quoted_name, quoted_folder = (json.dumps(text, ensure_ascii=False) for text in (name, str(folder)))
+    code = f"import tensorflow_datasets as tfds; tfds.data_source({quoted_name}, data_dir={quoted_folder})"
+    return f"python -c {shlex.quote(code)}\nFor most data sets that command needs TensorFlow: pip install tensorflow."
 
 
 def _read_tfrecords(parts: Sequence[Any]) -> list[bytes]:
@@ -177,7 +178,7 @@ def _labels(records: Sequence[bytes], key: str, feature: Any, path: str) -> Labe
     if feature.shape == ():
         labels = labels[:, 0]
     if feature.np_dtype in (np.str_, np.object_) and labels.ndim == 1:
-        return labels_from_names([name.decode(errors="replace") for name in labels.tolist()])
+        return labels_from_names([name.decode(errors="replace") for name in labels.tolist()], path)
     class_names = feature.names if isinstance(feature, tfds.features.ClassLabel) else ()
     return labels_from_numbers(labels, f"The feature {key!r} of {path}", class_names)
 

@@ -1,0 +1,99 @@
+"""Files in S3 or Google Cloud Storage. Images are read where they are, and files of many images are copied first."""
+
+import contextlib
+import io
+import logging
+import posixpath
+import shutil
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import IO, Any
+
+import filelock
+import fsspec
+import xxhash
+
+from stylegan.data.sources.trees import File, Tree, is_listed, printable
+from stylegan.errors import InputError, StyleGANError
+from stylegan.locations import cache_dir
+
+log = logging.getLogger(__name__)
+
+_EXTRAS = {"s3": "s3", "gs": "gcs"}
+
+
+class Bucket:
+    """A place in a bucket. Its endpoint and credentials come from the environment and fsspec's own configuration."""
+
+    def __init__(self, url: str) -> None:
+        self._url, scheme = url.rstrip("/"), url.partition("://")[0]
+        if scheme not in _EXTRAS:
+            raise InputError(f"Data is read from a disk, s3:// or gs://, and not from {url}. Download it first.")
+        with self._explaining_failure():
+            try:
+                self._fs, self._path = fsspec.url_to_fs(self._url)
+            except ImportError as error:
+                raise InputError(f"{url} needs `pip install 'stylegan2-flax[{_EXTRAS[scheme]}]'`.") from error
+        self._fs.invalidate_cache()
+
+    def as_file(self) -> Tree | None:
+        with self._explaining_failure(), contextlib.suppress(FileNotFoundError):
+            if "/" in self._path and (details := self._fs.info(self._path))["type"] == "file" and details["size"]:
+                name = posixpath.basename(self._path)
+                return self._tree(posixpath.dirname(self._url), [_file(name, details)])
+        return None
+
+    def as_folder(self, wanted: Callable[[str], object] | None) -> Tree | None:
+        """All the files at any depth, or only the entries of the folder whose names are `wanted`."""
+        found: dict[str, Any] = {}
+        with self._explaining_failure(), contextlib.suppress(FileNotFoundError):
+            found = self._fs.find(self._path, detail=True)
+        files = [
+            _file(name, details)
+            for path, details in found.items()
+            if (name := path[len(self._path) + 1 :]) and not name.endswith("/") and details["type"] == "file"
+            if (wanted is None or wanted(name.partition("/")[0])) and is_listed(printable(name), self._url)
+        ]
+        return self._tree(self._url, sorted(files)) if files else None
+
+    def _tree(self, root: str, files: list[File]) -> Tree:
+        def open_file(file: File) -> IO[bytes]:
+            with self._explaining_failure():
+                return io.BytesIO(self._fs.cat_file(f"{root}/{file.stored_name}"))
+
+        return Tree(
+            root, root, files, open_file, lambda file: self._copy(f"{root}/{file.stored_name}", file), remote=True
+        )
+
+    def _copy(self, url: str, file: File) -> Path:
+        """The cache keeps one copy for each URL, and replaces it when the object changes."""
+        folder = cache_dir("buckets") / xxhash.xxh3_128_hexdigest(url.encode())
+        path = folder / f"{xxhash.xxh3_64_hexdigest(file.stamp.encode())}{file.extension}"
+        with self._explaining_failure(f"copy {url} to {folder.parent}, which STYLEGAN_CACHE moves"):
+            folder.parent.mkdir(parents=True, exist_ok=True)
+            with filelock.FileLock(folder.with_suffix(".lock")):
+                if not path.is_file() or path.stat().st_size != file.size:
+                    shutil.rmtree(folder, ignore_errors=True)
+                    folder.mkdir()
+                    if file.size > (free := shutil.disk_usage(folder).free):
+                        raise OSError(f"it needs {file.size / 1e6:,.0f} MB, and {free / 1e6:,.0f} MB is free")
+                    log.info(f"Fetching {url} ({file.size / 1e6:,.1f} MB).")
+                    self._fs.get_file(url, str(folder / "partial"))
+                    (folder / "partial").replace(path)
+        return path
+
+    @contextlib.contextmanager
+    def _explaining_failure(self, action: str = "") -> Iterator[None]:
+        """A lost connection is no bad input, and no reason to skip an image: the same command may work later."""
+        try:
+            yield
+        except (StyleGANError, MemoryError):
+            raise
+        except Exception as error:  # Each store's client has its own kinds.
+            cause = (str(error) or type(error).__name__).rstrip(".")
+            raise StyleGANError(f"Cannot {action or f'read {self._url}'}: {cause}.") from error
+
+
+def _file(name: str, details: dict[str, Any]) -> File:
+    version = details.get("ETag") or details.get("generation")
+    return File(printable(name), name, details["size"], f"{details['size']} {version}")

@@ -1,0 +1,142 @@
+"""A label table gives the labels that its author meant, or a message that names the cause."""
+
+import json
+
+import numpy as np
+import pytest
+
+from stylegan.errors import InputError
+from tests.data.drawing import classes, load, shade, shades, warned, write, write_zip
+
+IMAGES = {"a.png": shade(0), "b.png": shade(100), "c.png": shade(200)}
+CLEAN = "file_name,label\na.png,rose\nb.png,thé\nc.png,rose\n"
+CLASSES = ["rose", "thé", "rose"]
+
+
+@pytest.fixture
+def labelled(folder):
+    def write_and_load(text, name="metadata.csv", **keys):
+        return load(write(folder, IMAGES | {name: text.encode() if isinstance(text, str) else text}), **keys)
+
+    return write_and_load
+
+
+def lines(*labels):
+    return "\n".join(json.dumps({"file_name": n, "label": label}) for n, label in zip(IMAGES, labels, strict=True))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        CLEAN,
+        CLEAN.replace(",", ";"),
+        CLEAN.replace(",", "\t"),
+        CLEAN.replace(",", " , "),
+        CLEAN.replace("\n", "\r\n"),
+        CLEAN.replace("\n", "\r"),
+        CLEAN.replace("\n", ",,\n"),
+        CLEAN.replace("\n", "\n,\n\n"),
+        CLEAN.replace("file_name,label", "File Name,LABEL"),
+        CLEAN.replace(".png", ".PNG"),
+        CLEAN.replace(".png", ""),
+        CLEAN.replace("é", "e\u0301"),
+        CLEAN.replace("a.png", "C:\\photos\\a.png"),
+        CLEAN + CLEAN,
+        "\ufeff" + CLEAN,
+        "sep=;\n" + CLEAN.replace(",", ";"),
+        "My flowers,\n,\n" + CLEAN,
+        ',label,text,file_name\n0,rose,"red, tall",c.png\n1,thé,,b.png\n2,"rose",x,./a.png',
+    ],
+)
+def test_a_table_as_spreadsheets_save_it_gives_the_same_labels(labelled, log, text):
+    assert classes(labelled(text)) == CLASSES and not warned(log)
+
+
+def test_json_lines_give_the_same_labels(labelled):
+    assert classes(labelled("\ufeff" + lines(*CLASSES) + "\r\n\r\n", "metadata.jsonl")) == CLASSES
+
+
+def test_each_split_may_have_its_own_table(folder):
+    files = {f"{split}/{name}": content for split in ("test", "train") for name, content in IMAGES.items()}
+    tables = {"test/metadata.csv": CLEAN.encode(), "train/metadata.jsonl": lines("iris", "rose", "thé").encode()}
+    assert classes(load(write_zip(folder / "a.zip", files | tables))) == [*CLASSES, "iris", "rose", "thé"]
+
+
+def test_a_key_names_a_table_and_its_columns(folder, tmp_path):
+    table = write(tmp_path, {"t.tsv": b"photo\tkind\tage\nc\tx\t1\nb\ty\t2\na\ty\t3"}) / "t.tsv"
+    keys = {"label_table": str(table), "image_column": "photo", "label_columns": "Kind"}
+    assert classes(load(write(folder / "images", IMAGES), **keys)) == ["y", "y", "x"]
+
+
+@pytest.mark.parametrize(
+    ("text", "keys"),
+    [
+        ("file_name,labels\na.png,cat|dog\nb.png,dog\nc.png,", {}),
+        ('file_name,labels\na.png,"dog, cat"\nb.png,dog\nc.png,', {"label_separator": ","}),
+        ("file_name,labels\na.png,\"['cat', 'dog']\"\nb.png,['dog']\nc.png,[]", {}),
+        ("file_name,label\na.png,cat\nb.png,dog\na.png,dog\nc.png,", {}),
+        ("file_name,cat,dog\na.png,1,1\nb.png,0,1\nc.png,0,0", {}),
+        ("file_name;cat;dog\na.png;TRUE;TRUE\nb.png;FALSE;TRUE\nc.png;FALSE;FALSE", {}),
+        (lines(["cat", "dog"], ["dog"], []), {"name": "metadata.jsonl"}),
+        ('{"labels": [["a.png", ["cat", "dog"]], ["b.png", ["dog"]], ["c.png", []]]}', {"name": "dataset.json"}),
+    ],
+)
+def test_several_labels_an_image_make_a_vector(labelled, text, keys):
+    dataset = labelled(text, **keys)
+    assert dataset.labels(range(3)).tolist() == [[1, 1], [0, 1], [0, 0]] and dataset.info.vector_names == ("cat", "dog")
+
+
+def test_real_vectors_are_kept_for_sampling(labelled):
+    poses = np.random.default_rng(0).normal(size=(3, 25)).astype(np.float32).tolist()
+    assert sorted(labelled(lines(*poses), "metadata.jsonl").info.label_sample.tolist()) == sorted(poses)
+    assert labelled(lines(*CLASSES), "metadata.jsonl").info.label_sample is None
+
+
+def test_rows_and_images_that_do_not_match_are_named(labelled, log):
+    dataset = labelled(CLEAN.replace("a.png", "z.png"))
+    assert (shades(dataset), classes(dataset)) == ([100, 200], CLASSES[1:])
+    assert "cannot be found: z.png" in warned(log) and "a.png: it has no label in metadata.csv" in warned(log)
+
+
+@pytest.mark.parametrize(
+    ("text", "doubt"),
+    [
+        (CLEAN.replace("label", "photographer"), "'photographer' is taken as the label"),
+        (CLEAN.replace("rose", "1").replace("thé", "#DIV/0!"), "mostly numbers, but also '#DIV/0!'"),
+        (CLEAN.replace("thé", "Rose"), "differ only in case or punctuation"),
+        (CLEAN.replace("thé", '"rose, tall"'), "set data.label_separator"),
+        ("file_name\na.png", "no column of labels"),
+    ],
+)
+def test_a_doubtful_table_gets_a_warning(labelled, log, text, doubt):
+    labelled(text)
+    assert doubt in warned(log)
+
+
+def test_captions_are_no_classes(labelled, log):
+    assert labelled(CLEAN.replace("label", "text")).info.label_dim == 0
+    assert "data.label_columns" in warned(log)
+
+
+@pytest.mark.parametrize(
+    ("text", "keys", "message"),
+    [
+        (CLEAN.encode("cp1252"), {}, "Save it as UTF-8"),
+        (CLEAN.encode("utf-16"), {}, "Save it as UTF-8"),
+        (CLEAN.replace("thé", "tea, green"), {}, "line 3, is not valid CSV: it has 3 cells"),
+        (CLEAN.replace("thé", '"tea'), {}, "is not valid CSV"),
+        (CLEAN.replace("label", "label,Label"), {}, "two columns called label"),
+        (CLEAN.replace(".png", "x.png"), {}, "names none of the images"),
+        (CLEAN, {"label_columns": "kind"}, "no column 'kind'. Set data.label_columns to one or more of: label"),
+        (CLEAN, {"label_table": "absent.csv"}, "there is no such file"),
+        (CLEAN.partition("\n")[2], {"label_table": "metadata.csv"}, "no column called file_name"),
+        ("file_name;label\na.png;0,5\nb.png;1\nc.png;2", {}, "'0,5', which may be one number or two"),
+        ("file_name,x,y\na.png,1,2\nb.png,1,tall", {"label_columns": "x,y"}, "'y' of b.png is 'tall'"),
+        (lines([0.5], [0.5, 1], [1]), {"name": "metadata.jsonl"}, "vectors of different lengths"),
+        (lines(1, 2, 3)[:-1], {"name": "metadata.jsonl"}, "line 3, is not valid JSON"),
+    ],
+)
+def test_a_bad_table_gets_the_cause_and_is_not_needed_without_labels(labelled, folder, text, keys, message):
+    with pytest.raises(InputError, match=message):
+        labelled(text, **keys)
+    assert len(load(folder, labels=False)) == 3

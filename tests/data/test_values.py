@@ -1,0 +1,147 @@
+"""Deep and float images are scaled as their author meant, or there is a warning that names the key to set."""
+
+import struct
+import zlib
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from stylegan.data import DatasetInfo
+from tests.data.drawing import encoded, everything, load, npy, quadrants, shade, warned, write
+
+RAMP = np.arange(256).reshape(16, 16)
+
+
+def ramp(low, high, dtype=np.float32):
+    """All 256 levels, from `low` to `high`."""
+    values = low + RAMP * ((high - low) / 255)
+    return (values if np.dtype(dtype).kind == "f" else values.round()).astype(dtype)
+
+
+def tiff(values):
+    return encoded(Image.fromarray(values), "TIFF")
+
+
+def colour_png(values):
+    """16 bits in each of three channels, which Pillow cannot write."""
+
+    def chunk(kind, body):
+        return struct.pack(">I", len(body)) + kind + body + struct.pack(">I", zlib.crc32(kind + body))
+
+    rows = b"".join(b"\0" + row.repeat(3).astype(">u2").tobytes() for row in values)
+    header = struct.pack(">IIBBBBB", 16, 16, 16, 2, 0, 0, 0)
+    return b"\x89PNG\r\n\x1a\n" + chunk(b"IHDR", header) + chunk(b"IDAT", zlib.compress(rows)) + chunk(b"IEND", b"")
+
+
+FLOATS = {
+    "stack": lambda folder, values: write(folder, {"a.npy": npy(values[None])}) / "a.npy",
+    "npy files": lambda folder, values: write(folder, {"a.npy": npy(values)}),
+    "tiff": lambda folder, values: write(folder, {"a.tif": tiff(values)}),
+}
+DARK = {
+    "12 bits in a PNG": ("a.png", encoded(Image.fromarray(ramp(0, 4095, np.uint16))), 4095),
+    "12 bits in a colour PNG": ("a.png", colour_png(ramp(0, 4095, np.uint16)), 4095),
+    "12 bits in an array": ("a.npy", npy(ramp(0, 4095, np.uint16)), 4095),
+    "14 bits in a TIFF": ("a.tif", tiff(ramp(0, 16383, np.uint16)), 16383),
+    "8 bits in an int32 TIFF": ("a.tif", tiff(ramp(0, 255, np.int32)), 255),
+}
+
+
+def assert_ramp(dataset):
+    np.testing.assert_array_equal(everything(dataset)[0, ..., 0], RAMP)
+
+
+@pytest.mark.parametrize("store", FLOATS.values(), ids=FLOATS)
+@pytest.mark.parametrize(("low", "high"), [(-60, 0), (-2.1, 2.6), (-1.02, 1.02), (-1000, 3000), (0, 1e6), (0, 4.5)])
+def test_floats_of_an_unusual_range_are_scaled_and_it_is_said_on_every_start(folder, log, store, low, high):
+    path = store(folder, ramp(low, high))
+    for write_cache in False, True, True:
+        log.clear()
+        dataset = load(path, write_cache=write_cache)
+        assert_ramp(dataset)
+        assert dataset.info.range == pytest.approx((low, high))
+        assert f"Black to white is {low:.7g} to {high:.7g}" in log.text
+        assert f"run from {low:.7g} to {high:.7g}" in warned(log) and "data.range" in warned(log)
+
+
+@pytest.mark.parametrize(("name", "content", "white"), DARK.values(), ids=DARK)
+def test_dark_data_gets_a_warning_whose_advice_works(folder, log, name, content, white):
+    load(write(folder, {name: content}))
+    assert f"run from 0 to {white}, but black to white is 0 to 65535" in warned(log) and "data.range" in warned(log)
+    for setting in "auto", f"0,{white}", [0, white]:
+        log.clear()
+        assert_ramp(load(folder, range=setting))
+        assert not warned(log) and f"Black to white is 0 to {white}" in log.text
+
+
+@pytest.mark.parametrize("store", FLOATS.values(), ids=FLOATS)
+@pytest.mark.parametrize(("low", "high"), [(0, 1), (-1, 1), (0, 255), (0, 65535)])
+def test_a_usual_range_needs_no_key(folder, log, store, low, high):
+    assert_ramp(load(store(folder, ramp(low, high))))
+    assert not warned(log)
+
+
+def test_one_range_serves_all_the_images(folder):
+    write(folder, {"a.tif": tiff(ramp(-60, -30)), "b.tif": tiff(ramp(-30, 0)), "c.png": shade(77, (16, 16), "L")})
+    images = everything(load(folder, range="auto"))
+    assert [(image.min(), image.max()) for image in images] == [(0, 128), (128, 255), (77, 77)]
+
+
+def test_a_range_that_clips_gets_a_warning(folder, log):
+    images = everything(load(write(folder, {"a.tif": tiff(ramp(-255, 255))}), range="0,255"))
+    assert (images[0, :8] == 0).all() and images.max() == 255
+    assert "are clipped: the values run from -255 to 255, but black to white is 0 to 255" in warned(log)
+
+
+def test_a_marker_of_missing_data_does_not_flatten_the_rest_in_silence(folder, log):
+    values = ramp(0, 100)
+    values[0, :3] = -9999
+    load(write(folder, {"a.tif": tiff(values)}), range="auto")
+    assert "nearly flat" in warned(log) and "without outliers" in warned(log)
+
+
+def test_masks_of_0_and_1_get_a_warning_but_one_dark_photo_does_not(folder, log):
+    write(folder, {"mask.png": encoded(Image.fromarray((RAMP % 2).astype(np.uint8)))})
+    load(folder)
+    assert "run from 0 to 1, but black to white is 0 to 255" in warned(log)
+    assert everything(load(folder, range="auto")).max() == 255
+    log.clear()
+    load(write(folder, {"photo.png": encoded(quadrants(16, 16))}))
+    assert not warned(log)
+
+
+def test_an_image_with_nan_is_named_and_skipped(folder, log):
+    assert len(load(write(folder, {"a.tif": tiff(ramp(0, 1)), "b.tif": tiff(ramp(0, 1) * np.nan)}))) == 1
+    assert "b.tif: its values must be finite" in warned(log)
+
+
+@pytest.mark.parametrize("store", FLOATS.values(), ids=FLOATS)
+def test_a_resume_with_another_range_is_told_the_old_one(folder, log, store):
+    path = store(folder, ramp(-60, 0))
+    saved, now = DatasetInfo.from_dict(load(path).info.to_dict()), load(path, range="-80,0").info
+    assert now.fingerprint != saved.fingerprint
+    now.check_resume(saved)
+    assert "set data.range to -60,0" in warned(log)
+
+
+@pytest.mark.parametrize("write_cache", [True, False])
+def test_colour_that_would_be_trained_in_grey_gets_a_warning(folder, log, write_cache):
+    load(write(folder, {"grey.png": shade(9), "light.png": shade(200)}), channels=1, write_cache=write_cache)
+    assert not warned(log)
+    load(write(folder, {"colour.png": encoded(quadrants(8, 8))}), channels=1, write_cache=write_cache)
+    assert "1 of 3 images (colour.png) are in colour, but will be used in grey" in warned(log)
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "fingerprint"),
+    [
+        ("a.npy", npy(ramp(-1, 1)[None]), "9536b405c92146943f65818f7c6ee6fb"),
+        ("a.npy", npy(ramp(0, 65535, np.uint16)[None]), "9536b405c92146943f65818f7c6ee6fb"),
+        ("a.pgm", b"P5 16 16 65535 " + ramp(0, 65535, ">u2").tobytes(), "999d7ca29fa2d1e397fe9d2e4b1030f8"),
+    ],
+    ids=["float array", "deep array", "deep file"],
+)
+def test_deep_data_keeps_the_fingerprint_that_version_0_1_0_gave_it(folder, name, content, fingerprint):
+    write(folder, {name: content})
+    assert load(folder / name if name == "a.npy" else folder).info.fingerprint == fingerprint
