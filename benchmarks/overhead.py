@@ -21,9 +21,10 @@ import jax
 
 from stylegan import load_config, parallel, runtime
 from stylegan.data import batches
+from stylegan.gan.config import Hyperparameters
+from stylegan.gan.initialization import initial_state
+from stylegan.gan.step import TrainingStep
 from stylegan.training.plan import make_plan
-from stylegan.training.state import initial_state, state_template
-from stylegan.training.step import TrainingStep
 
 
 def run_trainer(folder: Path, steps: int) -> tuple[float, float]:
@@ -43,8 +44,8 @@ def bare_loop() -> Callable[[int], float]:
     plan = make_plan(load_config("quickstart"), None)
     with batches(plan.dataset, seed=0, start=0, batch=plan.recipe.batch, mirror=False) as stream:
         batch = next(stream)
-    take_step = TrainingStep(plan.recipe)
-    state = take_step(parallel.replicate(initial_state(state_template(plan.recipe), seed=0)), batch, 0)
+    take_step = TrainingStep(plan.recipe, Hyperparameters.from_config(plan.config))
+    state = take_step(parallel.replicate(initial_state(plan.recipe, seed=0)), batch, 0)
 
     def run(steps: int) -> float:
         nonlocal state

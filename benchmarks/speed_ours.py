@@ -14,13 +14,12 @@ from speed_timing import report
 from stylegan import load_config, parallel, runtime
 from stylegan.config.derive import derive
 from stylegan.data import Batch
+from stylegan.gan.config import Hyperparameters, StepConfig
+from stylegan.gan.initialization import initial_state
+from stylegan.gan.step import TrainingStep
 from stylegan.inference.sampler import Sampler
 from stylegan.networks.compute import Compute
 from stylegan.networks.convolution import Convolutions
-from stylegan.training.draws import Phase
-from stylegan.training.recipe import Recipe
-from stylegan.training.state import initial_state, state_template
-from stylegan.training.step import TrainingStep
 
 
 def main(settings: dict[str, Any]) -> None:
@@ -34,15 +33,17 @@ def main(settings: dict[str, Any]) -> None:
     }
     runtime.reuse_freed_memory()
     runtime.start(groups=size // 4)
-    recipe = Recipe.from_config(derive(load_config("auto", overrides), accelerators=1), label_dim=0)
+    settled = derive(load_config("auto", overrides), accelerators=1)
+    config = StepConfig.from_config(settled, label_dim=0)
     if settings["plain"]:
-        recipe = dataclasses.replace(recipe, compute=Compute(Convolutions(), recipe.compute.precision))
+        config = dataclasses.replace(config, compute=Compute(Convolutions(), config.compute.precision))
     rng = np.random.default_rng(0)
     no_labels = np.zeros((size, 3, 0), np.float32)
     batch = Batch(rng.integers(256, size=(size, side, side, 3), dtype=np.uint8), no_labels[:, 0], no_labels)
-    state = initial_state(state_template(recipe), seed=0)
+    state = initial_state(config, seed=0)
     state = parallel.replicate(state.replace(augment=state.augment | {"p": np.float32(0.5)}))
-    programs = TrainingStep(recipe).programs(state, batch)
+    take_step = TrainingStep(config, Hyperparameters.from_config(settled))
+    programs = take_step.programs(state, batch)
     started = time.perf_counter()
     runtime.compile_ahead(programs)
     compile_seconds = time.perf_counter() - started
@@ -54,10 +55,10 @@ def main(settings: dict[str, Any]) -> None:
 
     def sample() -> None:
         z = rng.standard_normal((settings["samples"], 512))
-        sampler(state.average(), z, z[:, :0])
+        sampler(state.ema(), z, z[:, :0])
 
-    sampler = Sampler(recipe.architecture, recipe.compute)
-    names = [phase.name for phase in Phase] + ["average"]
+    sampler = Sampler(config.architecture, config.compute)
+    names = [phase.name for phase in take_step.intervals] + ["average"]
     jobs = {
         name: functools.partial(run, program, inputs)
         for name, (program, (_, *inputs)) in zip(names, programs, strict=True)

@@ -18,7 +18,7 @@ from PIL import Image
 
 import stylegan
 from stylegan.config.derive import derive
-from stylegan.training.recipe import Recipe
+from stylegan.gan.config import Hyperparameters, StepConfig
 
 REPOSITORY = Path(__file__).parents[1]
 CLASSES = "daisy", "rose"
@@ -40,8 +40,10 @@ def slow(*values):
     return pytest.param(*values, marks=pytest.mark.slow)
 
 
-def tiny_recipe():
-    return Recipe.from_config(derive(stylegan.load_config("auto", CONFIG | {"data.channels": 3}), 1), label_dim=2)
+def tiny_step():
+    """The tiny run's StepConfig and Hyperparameters."""
+    config = derive(stylegan.load_config("auto", CONFIG | {"data.channels": 3}), 1)
+    return StepConfig.from_config(config, label_dim=2), Hyperparameters.from_config(config)
 
 
 def environment(devices):

@@ -5,18 +5,20 @@ from collections.abc import Collection
 from jax import Array
 
 from stylegan.augment import colour, geometry
-from stylegan.augment.dice import Dice
+from stylegan.augment.sampling import ParamSampler
 from stylegan.augment.warping import warp
 
 # The uniform random numbers that one image takes.
-CHANCES = geometry.CHANCES + colour.CHANCES
+UNIFORMS = geometry.UNIFORMS + colour.UNIFORMS
 
 
-def augment(images: Array, chances: Array, p: Array, groups: Collection[str]) -> Array:
-    """Transform [N, H, W, C] as `chances`, [N, CHANCES], decide. Each transform fires with probability `p`."""
+def augment(images: Array, uniforms: Array, p: Array, groups: Collection[str]) -> Array:
+    """Transform [N, H, W, C] as `uniforms`, [N, UNIFORMS], decide. Each transform fires with probability `p`."""
     _, height, width, channels = images.shape
     if "blit" in groups or "geometry" in groups:
-        images = warp(images, geometry.draw(Dice(chances[:, : geometry.CHANCES], p), groups, height, width))
+        images = warp(images, geometry.draw(ParamSampler(uniforms[:, : geometry.UNIFORMS], p), groups, height, width))
     if "colour" in groups:
-        images = colour.recolour(images, colour.draw(Dice(chances[:, geometry.CHANCES :], p), grey=channels == 1))
+        images = colour.recolour(
+            images, colour.draw(ParamSampler(uniforms[:, geometry.UNIFORMS :], p), grey=channels == 1)
+        )
     return images

@@ -7,9 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from stylegan.augment.dice import Dice
+from stylegan.augment.sampling import ParamSampler
 
-CHANCES = 10
+UNIFORMS = 10
 
 _LUMA = np.array([1, 1, 1, 0]) / math.sqrt(3)
 _ALONG = np.outer(_LUMA, _LUMA)  # keeps a colour's part along the grey axis
@@ -18,18 +18,18 @@ _QUARTER_TURN = np.pad(np.cross(np.eye(3), _LUMA[:3]), (0, 1))  # of that rest, 
 _OFFSET = np.outer([1, 1, 1, 0], [0, 0, 0, 1])
 
 
-def draw(dice: Dice, *, grey: bool) -> Array:
+def draw(sampler: ParamSampler, *, grey: bool) -> Array:
     """[N, 4, 4]"""
-    return functools.reduce(lambda so_far, transform: transform @ so_far, transforms(dice)[: 3 if grey else None])
+    return functools.reduce(lambda so_far, transform: transform @ so_far, transforms(sampler)[: 3 if grey else None])
 
 
-def transforms(dice: Dice) -> list[Array]:
+def transforms(sampler: ParamSampler) -> list[Array]:
     """Brightness, contrast, luma flip, hue and saturation."""
-    brightness = dice.normal(dice.fires(), 0.2)[:, None, None]
-    contrast = 2 ** dice.normal(dice.fires(), 0.5)[:, None, None]
-    flip = dice.choice(dice.fires(), 2)[:, None, None]
-    hue = dice.uniform(dice.fires(), math.pi)[:, None, None]
-    saturation = 2 ** dice.normal(dice.fires(), 1)[:, None, None]
+    brightness = sampler.normal(sampler.fires(), 0.2)[:, None, None]
+    contrast = 2 ** sampler.normal(sampler.fires(), 0.5)[:, None, None]
+    flip = sampler.choice(sampler.fires(), 2)[:, None, None]
+    hue = sampler.uniform(sampler.fires(), math.pi)[:, None, None]
+    saturation = 2 ** sampler.normal(sampler.fires(), 1)[:, None, None]
     changes = [
         brightness * _OFFSET,
         (contrast - 1) * (_ALONG + _ACROSS),

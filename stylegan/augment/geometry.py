@@ -7,37 +7,37 @@ from collections.abc import Collection
 import jax.numpy as jnp
 from jax import Array
 
-from stylegan.augment.dice import Dice
+from stylegan.augment.sampling import ParamSampler
 
-CHANCES = 18
+UNIFORMS = 18
 
 
-def draw(dice: Dice, groups: Collection[str], height: int, width: int) -> Array:
+def draw(sampler: ParamSampler, groups: Collection[str], height: int, width: int) -> Array:
     """[N, 3, 3], with places measured from the image's centre.
 
     Each matrix is the inverse of what happens to the picture. The inverse of a transform is as likely as the
     transform itself, so the amounts are used as they are drawn.
     """
-    transforms = {"blit": blits(dice, height, width), "geometry": distortions(dice, height, width)}
+    transforms = {"blit": blits(sampler, height, width), "geometry": distortions(sampler, height, width)}
     return functools.reduce(jnp.matmul, (m for group in transforms if group in groups for m in transforms[group]))
 
 
-def blits(dice: Dice, height: int, width: int) -> list[Array]:
+def blits(sampler: ParamSampler, height: int, width: int) -> list[Array]:
     """A flip, quarter turns and a shift, which all keep pixels whole. A rectangle takes half turns."""
-    flip = _scaling(1 - 2 * dice.choice(dice.fires(), 2), 1)
+    flip = _scaling(1 - 2 * sampler.choice(sampler.fires(), 2), 1)
     turns = 4 if height == width else 2
-    turn = _rotation(dice.choice(dice.fires(), turns) * (2 * math.pi / turns))
-    shifts = dice.fires()
-    return [flip, turn, _shift(*(jnp.round(dice.uniform(shifts, size / 8)) for size in (width, height)))]
+    turn = _rotation(sampler.choice(sampler.fires(), turns) * (2 * math.pi / turns))
+    shifts = sampler.fires()
+    return [flip, turn, _shift(*(jnp.round(sampler.uniform(shifts, size / 8)) for size in (width, height)))]
 
 
-def distortions(dice: Dice, height: int, width: int) -> list[Array]:
+def distortions(sampler: ParamSampler, height: int, width: int) -> list[Array]:
     """A zoom, a stretch between two rotations, and a shift."""
-    either = 1 - jnp.sqrt(1 - dice.p)  # so that one rotation or both fire with probability p
-    zoom, stretch = (2 ** dice.normal(dice.fires(), 0.2) for _ in range(2))
-    before, after = (_rotation(dice.uniform(dice.fires(either), math.pi)) for _ in range(2))
-    shifts = dice.fires()
-    shift = _shift(*(dice.normal(shifts, size / 8) for size in (width, height)))
+    either = 1 - jnp.sqrt(1 - sampler.p)  # so that one rotation or both fire with probability p
+    zoom, stretch = (2 ** sampler.normal(sampler.fires(), 0.2) for _ in range(2))
+    before, after = (_rotation(sampler.uniform(sampler.fires(either), math.pi)) for _ in range(2))
+    shifts = sampler.fires()
+    shift = _shift(*(sampler.normal(shifts, size / 8) for size in (width, height)))
     return [_scaling(zoom, zoom), before, _scaling(stretch, 1 / stretch), after, shift]
 
 

@@ -57,6 +57,10 @@ class TrainConfig(Section):
     """Images in a minibatch standard deviation group. By default 4, or the batch if that is less."""
     lr: PositiveFloat | None = None
     """Learning rate of both networks. By default 0.002 from 1024 px, and 0.0025 below."""
+    lr_d: PositiveFloat | None = None
+    """Learning rate of the discriminator, in place of train.lr."""
+    loss: Literal["logistic", "hinge", "relativistic"] = "logistic"
+    """The adversarial loss."""
     r1_gamma: NonNegativeFloat | None = None
     """Weight of the R1 penalty, and the first key to tune. By default 0.0002 × pixels / batch."""
     r1_interval: PositiveInt = 16

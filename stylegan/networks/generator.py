@@ -8,7 +8,8 @@ from jax import Array
 
 from stylegan.networks.architecture import Architecture
 from stylegan.networks.compute import Compute
-from stylegan.networks.layers import StyledConv, ToImage, normal
+from stylegan.networks.initial import normal_param
+from stylegan.networks.layers import StyledConv, ToImage
 from stylegan.networks.mapping import Mapping
 from stylegan.networks.resampling import upsample_image
 
@@ -58,7 +59,7 @@ class FirstBlock(nn.Module):
     @nn.compact
     def __call__(self, ws: Array, noise: Array) -> tuple[Array, Array]:
         features, clamp = self.architecture.features(4), self.architecture.conv_clamp
-        const = self.param("const", normal(1), (*self.architecture.grid(4), features))
+        const = normal_param(self, "const", (*self.architecture.grid(4), features))
         x = jnp.broadcast_to(const, (len(ws), *const.shape))
         x = StyledConv(features, self.compute.convolutions, clamp, name="conv1")(x, ws[:, 0], noise)
         return x, ToImage(self.architecture.channels, clamp, name="torgb")(x, ws[:, 1])

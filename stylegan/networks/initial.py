@@ -1,19 +1,37 @@
-"""The weights that training starts from. They have the distribution that `init` gives, and need no compiling."""
+"""The weights that training starts from. Each has the distribution that its layer declares.
 
+NumPy draws those declared by `normal_param`, because XLA takes ten seconds to compile the same draws. Any other
+parameter gets its value from its own initialiser.
+"""
+
+from collections.abc import Mapping
 from typing import Any
 
-import jax
+import flax.linen as nn
 import numpy as np
+from flax.traverse_util import flatten_dict, unflatten_dict
+from jax import Array
 
-from stylegan.networks.mapping import LR_MULTIPLIER
+_DEVIATIONS = "deviations"  # a collection of variables, with the paths of the parameters
 
 
-def initial_parameters(shapes: Any, rng: np.random.Generator) -> dict[str, Any]:
-    def draw(path: tuple[Any, ...], leaf: Any) -> np.ndarray:
-        network, layer, name = path[0].key, path[-2].key, path[-1].key
-        if name not in ("weight", "const"):
-            return np.full(leaf.shape, layer == "affine", np.float32)
-        is_slowed = network == "mapping" and layer != "embed"
-        return rng.standard_normal(leaf.shape, np.float32) / (LR_MULTIPLIER if is_slowed else 1)
+def normal_param(module: nn.Module, name: str, shape: tuple[int, ...], deviation: float = 1.0) -> Array:
+    if module.is_initializing():
+        module.put_variable(_DEVIATIONS, name, deviation)
+    return module.param(name, nn.initializers.normal(deviation), shape)
 
-    return jax.tree.map_with_path(draw, shapes)
+
+def declared_values(variables: Mapping[str, Any]) -> tuple[dict[Any, Any], dict[Any, Any]]:
+    """From the result of `init`, by path: the deviation of each normal parameter, and the value of each other."""
+    deviations = flatten_dict(variables.get(_DEVIATIONS, {}))
+    return deviations, {
+        path: value for path, value in flatten_dict(variables["params"]).items() if path not in deviations
+    }
+
+
+def initial_parameters(shapes: Any, declared: tuple[dict[Any, Any], ...], rng: np.random.Generator) -> dict[str, Any]:
+    (deviations, values), leaves = declared, flatten_dict(shapes)
+    drawn = {
+        path: rng.standard_normal(leaves[path].shape, np.float32) * deviations[path] for path in sorted(deviations)
+    }
+    return unflatten_dict(values | drawn)

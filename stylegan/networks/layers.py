@@ -8,8 +8,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from stylegan.networks.convolution import Convolutions
+from stylegan.networks.initial import normal_param
 
-normal = nn.initializers.normal
 zeros = nn.initializers.zeros
 
 
@@ -31,7 +31,7 @@ class Dense(nn.Module):
     @nn.compact
     def __call__(self, x: Array) -> Array:
         fan_in = x.shape[-1]
-        weight = self.param("weight", normal(1 / self.lr_multiplier), (fan_in, self.features))
+        weight = normal_param(self, "weight", (fan_in, self.features), 1 / self.lr_multiplier)
         bias = self.param("bias", nn.initializers.constant(self.initial_bias), (self.features,))
         return x @ weight * (self.lr_multiplier / math.sqrt(fan_in)) + bias * self.lr_multiplier
 
@@ -48,7 +48,7 @@ class Conv(nn.Module):
 
     @nn.compact
     def __call__(self, x: Array) -> Array:
-        weight = self.param("weight", normal(1), (self.size, self.size, x.shape[-1], self.features))
+        weight = normal_param(self, "weight", (self.size, self.size, x.shape[-1], self.features))
         kernel = (weight / math.sqrt(weight.size / self.features)).astype(x.dtype)
         ops = self.convolutions
         if self.size == 1:
@@ -75,7 +75,7 @@ class StyledConv(nn.Module):
     def __call__(self, x: Array, w: Array, noise: Array) -> Array:
         """x: [N, H, W, C]; w: [N, w_dim]; noise: [N or 1, H', W'], the size of the result."""
         inputs, dtype, ops = x.shape[-1], x.dtype, self.convolutions
-        weight = self.param("weight", normal(1), (3, 3, inputs, self.features))
+        weight = normal_param(self, "weight", (3, 3, inputs, self.features))
         bias = self.param("bias", zeros, (self.features,))
         noise_strength = self.param("noise_strength", zeros, ())
         style = Dense(inputs, initial_bias=1, name="affine")(w)
@@ -104,7 +104,7 @@ class ToImage(nn.Module):
     @nn.compact
     def __call__(self, x: Array, w: Array) -> Array:
         inputs = x.shape[-1]
-        weight = self.param("weight", normal(1), (1, 1, inputs, self.channels))
+        weight = normal_param(self, "weight", (1, 1, inputs, self.channels))
         bias = self.param("bias", zeros, (self.channels,))
         style = Dense(inputs, initial_bias=1, name="affine")(w) / math.sqrt(inputs)
         # With so few outputs, a kernel for each sample is cheaper than scaling x.

@@ -86,25 +86,25 @@ def local_device_count() -> int:
     return jax.local_device_count()
 
 
-def shard(tree: Tree, rounds: int = 1) -> Tree:
-    """Deal [N, ...] host arrays out as [devices, rounds, N / devices / rounds, ...]. A round takes a contiguous run."""
+def shard(tree: Tree, steps: int = 1) -> Tree:
+    """Deal [N, ...] host arrays out as [devices, steps, size, ...]. An accumulation step takes a contiguous run."""
     devices = jax.local_device_count()
 
     def deal(leaf: np.ndarray) -> np.ndarray:
-        return leaf.reshape(rounds, devices, len(leaf) // rounds // devices, *leaf.shape[1:]).swapaxes(0, 1)
+        return leaf.reshape(steps, devices, len(leaf) // steps // devices, *leaf.shape[1:]).swapaxes(0, 1)
 
     return jax.tree.map(deal, tree)
 
 
-def own_places(rounds: int, size: int) -> np.ndarray:
-    """The places in the global batch of this host's samples, in the order in which `shard` takes them."""
-    places = np.arange(rounds * device_count() * size).reshape(rounds, host_count(), -1)
-    return places[:, host_index()].reshape(-1)
+def host_indices(steps: int, size: int) -> np.ndarray:
+    """The indices in the global batch of this host's samples, in the order in which `shard` takes them."""
+    indices = np.arange(steps * device_count() * size).reshape(steps, host_count(), -1)
+    return indices[:, host_index()].reshape(-1)
 
 
-def sample_indices(rounds: int, size: int) -> jax.Array:
-    """Inside `on_devices`: [rounds, size], the places in the global batch of the samples that `shard` deals here."""
-    return jax.numpy.arange(rounds * device_count() * size).reshape(rounds, -1, size)[:, jax.lax.axis_index(AXIS)]
+def sample_indices(steps: int, size: int) -> jax.Array:
+    """Inside `on_devices`: [steps, size], the indices in the global batch of the samples that `shard` deals here."""
+    return jax.numpy.arange(steps * device_count() * size).reshape(steps, -1, size)[:, jax.lax.axis_index(AXIS)]
 
 
 def total(tree: Tree) -> Tree:

@@ -12,7 +12,7 @@ from stylegan.checkpoint import Checkpointer
 from stylegan.config import Config, keys
 from stylegan.data import DatasetInfo
 from stylegan.errors import InputError
-from stylegan.training.state import State
+from stylegan.gan.state import State
 from stylegan.training.stopping import Stopper
 
 # Each host may keep its files where it likes.

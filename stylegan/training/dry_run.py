@@ -8,11 +8,11 @@ import jax
 from stylegan import parallel, runtime
 from stylegan.config import Config
 from stylegan.config.loading import to_yaml
+from stylegan.gan.initialization import state_template
 from stylegan.training.origin import Origin
 from stylegan.training.plan import last_step, make_plan
 from stylegan.training.run_folder import RunFolder
 from stylegan.training.starting import new_state
-from stylegan.training.state import state_template
 
 
 def describe(config: Config, go_back_to: int | None = None) -> str:

@@ -11,10 +11,10 @@ from stylegan import parallel
 from stylegan.checkpoint import Checkpointer, StorageError
 from stylegan.config import Config
 from stylegan.errors import InputError
+from stylegan.gan.state import State
 from stylegan.inference.scoring import Scorer
 from stylegan.training.agreement import Agreement
 from stylegan.training.saving import BEST, Saving
-from stylegan.training.state import State
 
 log = logging.getLogger(__name__)
 
@@ -51,7 +51,7 @@ def evaluate(scorer: Scorer, state: State, step: int, saving: Saving, agreement:
         return
     try:
         with saving.reporter.evaluating():
-            scores = scorer.score(state.average(), check)
+            scores = scorer.score(state.ema(), check)
     except _StopRequestedError:
         saving.evaluation = record | {"stops": stops + 1}
         return

@@ -2,8 +2,8 @@
 
 from stylegan import parallel
 from stylegan.errors import StyleGANError
-from stylegan.training.draws import Phase
-from stylegan.training.state import State
+from stylegan.gan.phases import DISCRIMINATOR, GENERATOR
+from stylegan.gan.state import State
 
 MOST_SKIPS_IN_A_ROW = 8
 
@@ -11,7 +11,7 @@ MOST_SKIPS_IN_A_ROW = 8
 def in_doubt(state: State) -> bool:
     """Whether a main update of the last step was skipped. If the weights are past saving, both always are."""
     skips = parallel.unreplicate(state.skipped_in_a_row)
-    return bool(skips[Phase.GENERATOR] or skips[Phase.DISCRIMINATOR])
+    return bool(skips[GENERATOR.id] or skips[DISCRIMINATOR.id])
 
 
 def check(state: State, step: int) -> None:

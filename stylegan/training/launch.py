@@ -12,6 +12,9 @@ from stylegan import parallel, runtime
 from stylegan.config import Config
 from stylegan.console import progress
 from stylegan.data import Batch, batches
+from stylegan.gan.config import Hyperparameters
+from stylegan.gan.state import State
+from stylegan.gan.step import TrainingStep
 from stylegan.inference.scoring import Scorer
 from stylegan.tracking.journal import check_trackers
 from stylegan.training.agreement import check_same_config, check_same_data
@@ -21,8 +24,6 @@ from stylegan.training.plan import Plan, last_step, make_plan
 from stylegan.training.previews import Previews
 from stylegan.training.run_folder import RunFolder
 from stylegan.training.starting import new_state, restore_or_start
-from stylegan.training.state import State
-from stylegan.training.step import TrainingStep
 from stylegan.training.stopping import Stopper
 
 log = logging.getLogger(__name__)
@@ -45,7 +46,7 @@ class Launch:
 
     def batches(self) -> contextlib.AbstractContextManager[Iterator[Batch]]:
         config, seen = self.plan.config, int(parallel.unreplicate(self.state.images_seen))
-        size, mirror, places = self.plan.recipe.batch, config.data.mirror, self.take_step.places
+        size, mirror, places = self.plan.recipe.batch, config.data.mirror, self.take_step.host_indices
         return batches(self.plan.dataset, seed=config.seed, start=seen, batch=size, mirror=mirror, places=places)
 
 
@@ -68,7 +69,7 @@ def launch(config: Config, stopper: Stopper, go_back_to: int | None, held: conte
     check_same_config(plan.config, precision=plan.recipe.compute.precision)
     if parallel.is_main_process():
         check_trackers(config)
-    previews = Previews(plan.recipe, plan.dataset)
+    previews = Previews(plan.recipe, plan.dataset, config.seed)
     scorer = Scorer(config.eval, plan.dataset, previews.sampler) if config.eval.every_steps else None
     state = new_state(plan, origin)
 
@@ -80,7 +81,8 @@ def launch(config: Config, stopper: Stopper, go_back_to: int | None, held: conte
     state, meta = restore_or_start(plan, origin, folder.checkpoints, state)
     folder.begin(plan.config, step)
     end = last_step(plan.config, so_far)
-    launched = Launch(plan, folder, TrainingStep(plan.recipe), previews, scorer, state, step, end, meta, evaluation)
+    take_step = TrainingStep(plan.recipe, Hyperparameters.from_config(plan.config))
+    launched = Launch(plan, folder, take_step, previews, scorer, state, step, end, meta, evaluation)
     _compile(launched)
     parallel.on_every_host("ready")
     return launched
@@ -93,7 +95,7 @@ def _compile(run: Launch) -> None:
     if parallel.is_main_process():
         programs += run.previews.programs(run.state)
     if run.scorer:
-        programs += run.scorer.programs(run.state.average())
+        programs += run.scorer.programs(run.state.ema())
     hosts = f" on {parallel.host_count()} hosts" if parallel.host_count() > 1 else ""
     log.info("Compiling for %d %s device(s)%s.", parallel.device_count(), jax.default_backend().upper(), hosts)
     with progress("Compiling", len(programs)) as advance:

@@ -8,12 +8,12 @@ from stylegan import parallel, runtime
 from stylegan.config import Config
 from stylegan.data import Batch
 from stylegan.errors import StyleGANError
+from stylegan.gan.state import State
 from stylegan.training.agreement import Agreement, among_hosts
 from stylegan.training.evaluating import evaluate, evaluation_is_due
 from stylegan.training.launch import Launch, launch
 from stylegan.training.reporting import Reporter
 from stylegan.training.saving import Saving
-from stylegan.training.state import State
 from stylegan.training.stopping import Stopper
 
 log = logging.getLogger(__name__)

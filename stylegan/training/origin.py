@@ -17,8 +17,8 @@ from stylegan.config.schema import ModelConfig
 from stylegan.config.sizes import format_size
 from stylegan.data import DatasetInfo
 from stylegan.errors import InputError
+from stylegan.gan.finetune import SOURCE_ENTRIES
 from stylegan.interop import read_network
-from stylegan.training.fine_tuning import SOURCE_ENTRIES
 
 log = logging.getLogger(__name__)
 

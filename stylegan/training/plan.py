@@ -12,9 +12,9 @@ from stylegan.config.derive import DEFAULT_KIMG, check_batch, derive, fill
 from stylegan.config.sizes import format_size
 from stylegan.data import Dataset, open_dataset
 from stylegan.errors import InputError
+from stylegan.gan.config import StepConfig
 from stylegan.networks.discriminator import block_layers
 from stylegan.training.origin import Progress
-from stylegan.training.recipe import Recipe
 
 log = logging.getLogger(__name__)
 
@@ -23,7 +23,7 @@ log = logging.getLogger(__name__)
 class Plan:
     config: Config  # with every default settled
     dataset: Dataset
-    recipe: Recipe
+    recipe: StepConfig
 
 
 def last_step(config: Config, progress: Progress | None) -> int:
@@ -60,7 +60,7 @@ def make_plan(config: Config, progress: Progress | None, *, write_cache: bool = 
         settled = derive(config, parallel.device_count())
     check_batch(settled, parallel.device_count())
 
-    recipe = Recipe.from_config(settled, info.label_dim)
+    recipe = StepConfig.from_config(settled, info.label_dim)
     if recipe.freeze_d > (most := len(block_layers(recipe.architecture))):
         raise InputError(f"init.freeze_d is {recipe.freeze_d}, but this discriminator has {most} layers to freeze.")
     return Plan(settled, dataset, recipe)

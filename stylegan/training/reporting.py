@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from stylegan import images, parallel
+from stylegan.gan.state import State
 from stylegan.tracking.display import Display
 from stylegan.tracking.history import Row
 from stylegan.tracking.journal import Journal
 from stylegan.training import health
-from stylegan.training.state import State
 
 if TYPE_CHECKING:
     from stylegan.training.launch import Launch

@@ -10,10 +10,10 @@ import jax
 from stylegan import parallel
 from stylegan.checkpoint import Checkpointer
 from stylegan.checkpoint.snapshot import check_replicas
+from stylegan.gan.state import State
 from stylegan.training import health
 from stylegan.training.plan import Plan
 from stylegan.training.reporting import Reporter
-from stylegan.training.state import State
 
 BEST = "best"
 

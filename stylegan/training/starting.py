@@ -3,17 +3,19 @@
 import logging
 from typing import Any
 
+import jax
 import numpy as np
 
 from stylegan import parallel
 from stylegan.checkpoint import Checkpointer
 from stylegan.checkpoint.index import HEADER_KEYS
 from stylegan.errors import InputError
-from stylegan.training.fine_tuning import with_weights_of
+from stylegan.gan.finetune import with_weights_of
+from stylegan.gan.initialization import initial_state, state_template
+from stylegan.gan.state import State
 from stylegan.training.origin import Origin
 from stylegan.training.plan import Plan
 from stylegan.training.saving import platform
-from stylegan.training.state import State, blank, initial_state, state_template
 
 log = logging.getLogger(__name__)
 
@@ -25,10 +27,10 @@ def new_state(plan: Plan, origin: Origin) -> State:
     """The state at step 0, on the host. Where that is not needed, it is a blank to restore into."""
     template = state_template(plan.recipe)
     if origin.progress or not parallel.is_main_process():
-        return blank(template)
-    state = initial_state(template, plan.config.seed)
+        return jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), template)
+    state = initial_state(plan.recipe, plan.config.seed)
     if origin.source:
-        return with_weights_of(origin.source, plan.config.init, state, plan.recipe.architecture)
+        return with_weights_of(origin.source, plan.config.init, state, plan.recipe)
     return state
 
 

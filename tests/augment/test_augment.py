@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from stylegan.augment import CHANCES, augment, colour, controller, geometry
-from stylegan.augment.dice import Dice
+from stylegan.augment import UNIFORMS, augment, colour, controller, geometry
+from stylegan.augment.sampling import ParamSampler
 from stylegan.augment.warping import LOWPASS, warp
 from tests.reference.recording import error
 from tests.tiny import REPOSITORY
@@ -22,8 +22,8 @@ def recorded(key):
     return RECORDED[key].transpose(0, 2, 3, 1)
 
 
-def chances(count, seed=0):
-    return np.random.default_rng(seed).random((count, CHANCES), np.float32)
+def uniforms(count, seed=0):
+    return np.random.default_rng(seed).random((count, UNIFORMS), np.float32)
 
 
 def output_and_gradient(transform, images):
@@ -63,14 +63,14 @@ def test_the_folded_warp_has_first_and_second_derivatives_that_match_finite_diff
 @pytest.mark.parametrize("shape", [(8, 8, 1), (12, 20, 4), (16, 320, 3)])
 def test_at_p_zero_an_image_of_any_shape_comes_back_and_at_one_it_changes(shape):
     images = np.random.default_rng(0).uniform(-1, 1, (4, *shape)).astype(np.float32)
-    augmented = jax.jit(lambda images, p: augment(images, chances(4), p, GROUPS))
+    augmented = jax.jit(lambda images, p: augment(images, uniforms(4), p, GROUPS))
     assert error(augmented(images, 0.0), images) < 1e-4
     assert all(error(*pair) > 0.5 for pair in zip(augmented(images, 1.0), images, strict=True))
 
 
 def test_alpha_is_warped_but_not_recoloured():
     images = np.random.default_rng(0).uniform(-1, 1, (4, 8, 8, 4)).astype(np.float32)
-    both, warped = (jax.jit(lambda x, g=g: augment(x, chances(4), 1.0, g))(images) for g in (GROUPS, GROUPS[:2]))
+    both, warped = (jax.jit(lambda x, g=g: augment(x, uniforms(4), 1.0, g))(images) for g in (GROUPS, GROUPS[:2]))
     assert error(both[..., 3], warped[..., 3]) < 1e-6
     assert error(warped[..., 3], images[..., 3]) > 0.5 and error(both[..., :3], warped[..., :3]) > 0.1
 
@@ -80,7 +80,7 @@ def test_blits_alone_move_whole_pixels():
     matrix = np.array([[[1, 0, 2], [0, 1, -1], [0, 0, 1]]], np.float32)
     expected = np.pad(image[0, ..., 0], 2, mode="reflect")[1:17, 4:20]
     np.testing.assert_allclose(jax.jit(warp, static_argnums=2)(image, matrix, 15)[0, ..., 0], expected, atol=1e-4)
-    drawn = jax.jit(lambda c: geometry.draw(Dice(c, 1.0), ["blit"], 16, 16))(chances(100))
+    drawn = jax.jit(lambda c: geometry.draw(ParamSampler(c, 1.0), ["blit"], 16, 16))(uniforms(100))
     np.testing.assert_allclose(drawn, np.round(drawn), atol=1e-5)
 
 
@@ -89,11 +89,11 @@ def amounts():
     """What each transform's matrix does, read back from the matrix, for images of 64 × 64 and 32 × 64."""
 
     def matrices(numbers):
-        dice = Dice(numbers, P)
-        square = *geometry.blits(dice, 64, 64), *geometry.distortions(dice, 64, 64), *colour.transforms(dice)
-        return square, geometry.blits(Dice(numbers, P), 32, 64)
+        sampler = ParamSampler(numbers, P)
+        square = *geometry.blits(sampler, 64, 64), *geometry.distortions(sampler, 64, 64), *colour.transforms(sampler)
+        return square, geometry.blits(ParamSampler(numbers, P), 32, 64)
 
-    square, rectangle = jax.device_get(jax.jit(matrices)(chances(COUNT)))
+    square, rectangle = jax.device_get(jax.jit(matrices)(uniforms(COUNT)))
     flip, turn, step, zoom, before, stretch, after, shift, brightness, contrast, luma, hue, saturation = square
     chroma, other_chroma = np.array([1, -1, 0, 0]) / 2**0.5, np.array([1, 1, -2, 0]) / 6**0.5
     np.testing.assert_allclose(zoom[:, 0, 0], zoom[:, 1, 1])

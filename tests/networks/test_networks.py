@@ -11,7 +11,7 @@ from stylegan.networks.convolution import Convolutions
 from stylegan.networks.cpu_convolution import CpuConvolutions
 from stylegan.networks.discriminator import Discriminator
 from stylegan.networks.generator import Generator
-from stylegan.networks.initial import initial_parameters
+from stylegan.networks.initial import declared_values, initial_parameters
 from tests.reference.recording import error
 
 
@@ -68,8 +68,9 @@ def test_the_cpu_convolutions_match_xlas_to_second_order_on_odd_rectangles(opera
 
 def test_the_first_weights_have_the_distribution_that_the_layers_declare():
     shape = architecture(8, 8, label_dim=16)
-    declared = jax.jit(Generator(shape, Compute(Convolutions())).init)(jax.random.key(0), *inputs(shape))["params"]
-    drawn = initial_parameters(declared, np.random.default_rng(0))
+    variables = jax.jit(Generator(shape, Compute(Convolutions())).init)(jax.random.key(0), *inputs(shape))
+    declared = variables["params"]
+    drawn = initial_parameters(declared, jax.device_get(declared_values(variables)), np.random.default_rng(0))
     for (path, expected), actual in zip(jax.tree.leaves_with_path(declared), jax.tree.leaves(drawn), strict=True):
         assert actual.dtype == np.float32
         if expected.std() == 0:

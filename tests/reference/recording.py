@@ -8,10 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from stylegan.data import Batch
+from stylegan.gan.config import Hyperparameters, StepConfig
+from stylegan.gan.initialization import initial_state
+from stylegan.gan.rng import Draws
 from stylegan.networks.architecture import Architecture
-from stylegan.training.draws import Draws, Phase
-from stylegan.training.recipe import Recipe
-from stylegan.training.state import initial_state, state_template
 
 BATCH = 8
 
@@ -35,6 +35,7 @@ class Recording:
             **{k: spec[k] for k in ("channels", "z_dim", "w_dim", "mapping_layers", "channel_base", "channel_max")},
             conv_clamp=spec["conv_clamp"],
         )
+        self.hyperparameters = Hyperparameters(np.uint32(0), *np.float32([spec["lr"], spec["lr"], spec["r1_gamma"]]))
         self.labels = (self["in/labels"][:, None] == np.arange(spec["c_dim"])).astype(np.float32)
         layers = ["b4.conv1"] + [f"b{block}.conv{n}" for block in self.architecture.blocks[1:] for n in (0, 1)]
         self.noise = [self[f"G/synthesis.{layer}.noise_const"][None] for layer in layers]
@@ -56,16 +57,16 @@ class Recording:
         }
         return flax.traverse_util.unflatten_dict(flat, sep=".")
 
-    def recipe(self, compute, micro_batch=None):
+    def config(self, compute, micro_batch=None):
         spec = self.spec
-        return Recipe(
-            self.architecture, compute, seed=0, batch=BATCH, micro_batch=micro_batch, mbstd_group=spec["mbstd_group"],
-            lr=spec["lr"], r1_gamma=spec["r1_gamma"], r1_interval=16, pl_weight=2, pl_interval=4, style_mixing=0,
+        return StepConfig(
+            self.architecture, compute, batch=BATCH, micro_batch=micro_batch, mbstd_group=spec["mbstd_group"],
+            r1_interval=16, pl_weight=2, pl_interval=4, style_mixing=0,
             ema_kimg=spec["ema_images"] / 1000, ema_rampup=None,
         )  # fmt: skip
 
-    def state(self, recipe):
-        state, params_G = initial_state(state_template(recipe), seed=0), self.parameters("G/")
+    def state(self, config):
+        state, params_G = initial_state(config, seed=0), self.parameters("G/")
         return state.replace(
             state_G=state.state_G.replace(params=params_G),
             state_D=state.state_D.replace(params=self.parameters("D/")),
@@ -83,8 +84,7 @@ class Recording:
     def draw(self, latents):
         """Recorded draws in place of random ones. `latents` is [steps, 3 phases, batch, z_dim]."""
 
-        def recorded(recipe, step, phase, indices):
-            is_path_length = phase == Phase.PATH_LENGTH
+        def recorded(config, seed, step, phase, indices, is_path_length):
             z = jnp.asarray(latents)[step, phase, indices if is_path_length else jnp.asarray(self.order)[indices]]
             direction = jnp.asarray(self.images("in/pl_noise"))[indices] if is_path_length else None
             return Draws(z, z, None, self.noise, direction)

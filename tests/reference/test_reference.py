@@ -8,24 +8,24 @@ import pytest
 from jax.flatten_util import ravel_pytree
 
 from stylegan import parallel, runtime
+from stylegan.gan import updates
+from stylegan.gan.phases import DISCRIMINATOR, GENERATOR, PATH_LENGTH, R1
+from stylegan.gan.step import TrainingStep
 from stylegan.networks import discriminator, layers
 from stylegan.networks.compute import Compute
 from stylegan.networks.convolution import Convolutions
 from stylegan.networks.cpu_convolution import CpuConvolutions
 from stylegan.networks.mapping import truncate
-from stylegan.training.draws import Phase
-from stylegan.training.phases import Phases
-from stylegan.training.step import TrainingStep
 from tests.reference.recording import Recording, error
 from tests.tiny import slow
 
 # The recorded networks are narrow, so `wide=0` is what sends them through the matrix forms.
 PATHS = {"cpu": CpuConvolutions(wide=0), "lax": Convolutions()}
 PHASES = {
-    Phase.GENERATOR: ("Gmain", "loss/G"),
-    Phase.PATH_LENGTH: ("Greg", "loss/pl"),
-    Phase.DISCRIMINATOR: ("Dmain", "loss/D"),
-    Phase.R1: ("Dreg", "loss/r1"),
+    GENERATOR: ("Gmain", "loss/G"),
+    PATH_LENGTH: ("Greg", "loss/pl"),
+    DISCRIMINATOR: ("Dmain", "loss/D"),
+    R1: ("Dreg", "loss/r1"),
 }
 recorded = functools.cache(Recording)
 
@@ -34,13 +34,13 @@ recorded = functools.cache(Recording)
 @pytest.mark.parametrize("name", ["rgb32", "grey16_conditional"])
 def test_outputs(name, path):
     recording = recorded(name)
-    recipe, order = recording.recipe(Compute(PATHS[path])), recording.order
+    config, order = recording.config(Compute(PATHS[path])), recording.order
     variables_G, variables_D = ({"params": recording.parameters(prefix)} for prefix in ("G/", "D/"))
-    synthesise = jax.jit(functools.partial(recipe.generator.apply, method="synthesise"))
+    synthesise = jax.jit(functools.partial(config.generator.apply, method="synthesise"))
     no_noise = [np.zeros_like(noise) for noise in recording.noise]
 
-    ws = recipe.generator.apply(variables_G, recording["in/z"], recording.labels, method="map")
-    logits = jax.jit(recipe.discriminator.apply)(
+    ws = config.generator.apply(variables_G, recording["in/z"], recording.labels, method="map")
+    logits = jax.jit(config.discriminator.apply)(
         variables_D, recording.images("in/real")[order], recording.labels[order]
     )
     mixed = synthesise(variables_G, recording["in/ws_mixed"], recording.noise)
@@ -53,14 +53,15 @@ def test_outputs(name, path):
     assert error(logits, recording["out/logits_real"][order]) < 1e-5
 
 
-def phase_results(recording, recipe, phases):
+def phase_results(recording, config, phases):
     """Each phase's gradient as one vector, the recorded one, and its means."""
     draw = recording.draw(np.broadcast_to(recording["in/z"], (1, 3, *recording["in/z"].shape)))
-    state = parallel.replicate(recording.state(recipe).replace(pl_mean=recording["in/pl_mean"].astype(np.float32)))
+    state = parallel.replicate(recording.state(config).replace(pl_mean=recording["in/pl_mean"].astype(np.float32)))
+    take_step = TrainingStep(config, recording.hyperparameters)
     programs = [
         (
-            parallel.on_devices(functools.partial(Phases(recipe, draw).gradients, phase)),
-            (state, TrainingStep(recipe).inputs(phase, recording.batch())),
+            parallel.on_devices(functools.partial(updates.gradients, config, phase, draw=draw)),
+            (state, take_step.hyperparameters, take_step.inputs(phase, recording.batch())),
         )
         for phase in phases
     ]
@@ -78,11 +79,11 @@ def phase_results(recording, recipe, phases):
 )
 def test_each_phase_has_the_recorded_loss_and_gradient(name, path):
     recording = recorded(name)
-    for phase, gradient, expected, means in phase_results(recording, recording.recipe(Compute(PATHS[path])), PHASES):
+    for phase, gradient, expected, means in phase_results(recording, recording.config(Compute(PATHS[path])), PHASES):
         key, statistic = PHASES[phase]
         assert error(means[statistic], recording[f"{key}/loss"]) < 1e-4, key
         assert error(gradient, expected) < 1e-4, key
-        if phase == Phase.PATH_LENGTH:
+        if phase == PATH_LENGTH:
             before = recording["in/pl_mean"]
             assert error(before + 0.01 * (means["length"] - before), recording["Greg/pl_mean"]) < 1e-4
 
@@ -91,9 +92,9 @@ def test_each_phase_has_the_recorded_loss_and_gradient(name, path):
 def test_accumulation_and_remat_leave_the_gradients_as_they_were():
     """One sample at a time on each of two devices, so every group of two is also split between the devices."""
     recording = recorded("grey16_conditional")
-    recipe = recording.recipe(Compute(PATHS["cpu"], remat=True), micro_batch=1)
-    phases = [Phase.GENERATOR, Phase.DISCRIMINATOR, Phase.R1]
-    for phase, gradient, expected, means in phase_results(recording, recipe, phases):
+    config = recording.config(Compute(PATHS["cpu"], remat=True), micro_batch=1)
+    phases = [GENERATOR, DISCRIMINATOR, R1]
+    for phase, gradient, expected, means in phase_results(recording, config, phases):
         key, statistic = PHASES[phase]
         assert error(means[statistic], recording[f"{key}/loss"]) < 1e-4, key
         assert error(gradient, expected) < 1e-4, key
@@ -107,7 +108,7 @@ def test_half_precision_gives_the_gradients_to_its_own_rounding(monkeypatch):
     recording = recorded("grey16_conditional")
 
     def gradients(precision):
-        results = phase_results(recording, recording.recipe(Compute(PATHS["lax"], precision)), PHASES)
+        results = phase_results(recording, recording.config(Compute(PATHS["lax"], precision)), PHASES)
         return [gradient for _, gradient, _, _ in results]
 
     exact = gradients("float32")
@@ -120,8 +121,8 @@ def test_half_precision_gives_the_gradients_to_its_own_rounding(monkeypatch):
 @pytest.mark.slow
 def test_scaling_the_styles_for_float16_leaves_the_gradient_finite():
     recording = recorded("rgb32")
-    recipe = recording.recipe(Compute(PATHS["lax"], "float16"))
-    [(_, gradient, _, means)] = phase_results(recording, recipe, [Phase.GENERATOR])
+    config = recording.config(Compute(PATHS["lax"], "float16"))
+    [(_, gradient, _, means)] = phase_results(recording, config, [GENERATOR])
     assert np.isfinite(gradient).all() and error(means["loss/G"], recording["Gmain/loss"]) < 2**-11
 
 
@@ -134,9 +135,9 @@ def test_seventeen_steps_of_the_trainer(name):
     if only this test fails, compare the first steps' losses, which agree to 1e-6.
     """
     recording = recorded(name)
-    recipe = recording.recipe(Compute.for_device())
-    take_step = TrainingStep(recipe, recording.draw(recording["run/z"]))
-    state, losses = parallel.replicate(recording.state(recipe)), []
+    config = recording.config(Compute.for_device())
+    take_step = TrainingStep(config, recording.hyperparameters, recording.draw(recording["run/z"]))
+    state, losses = parallel.replicate(recording.state(config)), []
     runtime.compile_ahead(take_step.programs(state, recording.batch()))
     for step in range(17):
         state = take_step(state, recording.batch(), step)
@@ -146,7 +147,7 @@ def test_seventeen_steps_of_the_trainer(name):
     for actual, expected in zip(np.transpose(losses), recording["run/losses"].T, strict=True):
         ran = ~np.isnan(expected)
         assert error(actual[ran], expected[ran]) < 1e-3
-    image = jax.jit(recipe.generator.apply)(
+    image = jax.jit(config.generator.apply)(
         {"params": state.params_ema_G}, recording["in/z"], recording.labels, state.noise_const
     )
     assert error(image, recording.images("run/ema_image")) < 1e-3

@@ -5,13 +5,13 @@ from jax import Array
 from jax.scipy.special import erfinv
 
 
-class Dice:
-    """Uses up the columns of `chances`, [N, columns], in order. An amount is 0 where its transform does not fire."""
+class ParamSampler:
+    """Uses up the columns of `uniforms`, [N, columns], in order. An amount is 0 where its transform does not fire."""
 
-    def __init__(self, chances: Array, p: Array | float) -> None:
+    def __init__(self, uniforms: Array, p: Array | float) -> None:
         self.p, self._used = p, 0
-        self._uniform = chances
-        self._normal = 2**0.5 * erfinv(jnp.maximum(2 * chances - 1, -1 + 2**-23))
+        self._uniform = uniforms
+        self._normal = 2**0.5 * erfinv(jnp.maximum(2 * uniforms - 1, -1 + 2**-23))
 
     def fires(self, p: Array | None = None) -> Array:
         return self._next(self._uniform) < (self.p if p is None else p)

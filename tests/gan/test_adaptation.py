@@ -10,21 +10,22 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 from scipy.special import softmax
 
 from stylegan.checkpoint import read_checkpoint
-from stylegan.config.small_data import AdaptConfig, AugmentConfig
-from stylegan.training import adaptation
-from stylegan.training.critic import Critic
-from stylegan.training.draws import Phase, random_draws
-from stylegan.training.phases import Phases
-from stylegan.training.state import initial_state, state_template
-from tests.tiny import Workplace, leaves, tiny_recipe
+from stylegan.config.small_data import AdaptConfig
+from stylegan.gan import adaptation
+from stylegan.gan.discriminators import AugmentedDiscriminator
+from stylegan.gan.initialization import initial_state
+from stylegan.gan.phases import DISCRIMINATOR, GENERATOR, R1
+from stylegan.gan.rng import random_draws
+from tests.gan.samples import loss_of
+from tests.tiny import Workplace, leaves, tiny_step
 
-RECIPE = tiny_recipe()
+CONFIG = tiny_step()[0]
 
 
 def adapting(size):
-    architecture = dataclasses.replace(RECIPE.architecture, width=size, height=size, channel_base=512)
-    settings = {"adapt": AdaptConfig(enabled=True, anchors=3), "augment": AugmentConfig(mode="none")}
-    return dataclasses.replace(RECIPE, architecture=architecture, **settings)
+    architecture = dataclasses.replace(CONFIG.architecture, width=size, height=size, channel_base=512)
+    settings = {"adapt": AdaptConfig(enabled=True, anchors=3), "augment_groups": (), "ada": None}
+    return dataclasses.replace(CONFIG, architecture=architecture, **settings)
 
 
 ADAPTING = adapting(16)
@@ -32,13 +33,13 @@ ADAPTING = adapting(16)
 
 @pytest.fixture(scope="module")
 def start():
-    return initial_state(state_template(ADAPTING), seed=0)
+    return initial_state(ADAPTING, seed=0)
 
 
 def test_distance_consistency_is_the_plain_calculation_and_zero_between_equal_generators(start):
-    source, adapted = start.state_G.params, initial_state(state_template(ADAPTING), seed=1).state_G.params
+    source, adapted = start.state_G.params, initial_state(ADAPTING, seed=1).state_G.params
     layers = [0, 3, 1, 3]
-    draws = random_draws(ADAPTING, 0, Phase.GENERATOR, np.arange(4))._replace(choice=(np.array(layers) + 0.5) / 4)
+    draws = random_draws(ADAPTING, 0, 0, GENERATOR.id, np.arange(4))._replace(choice=(np.array(layers) + 0.5) / 4)
     activations = jax.jit(functools.partial(adaptation.activations, ADAPTING))
 
     def shares(params):
@@ -58,10 +59,10 @@ def test_distance_consistency_is_the_plain_calculation_and_zero_between_equal_ge
 
 @pytest.mark.parametrize("step", [0, 1, 3, 4])
 def test_every_fourth_step_samples_near_the_anchors_and_the_others_judge_patches(start, step):
-    ordinary = random_draws(ADAPTING, step, Phase.GENERATOR, np.arange(3000))
+    ordinary = random_draws(ADAPTING, 0, step, GENERATOR.id, np.arange(3000))
     state = start.replace(step=np.int32(step))
-    draws, critic = adaptation.by_turns(ADAPTING, state, ordinary, Critic(ADAPTING, start.state_D.params, 0))
-    assert critic.by_patches == (step % 4 != 0)
+    draws = adaptation.sample_near_anchors(ADAPTING, state, ordinary)
+    assert adaptation.is_anchored(ADAPTING, state) == (step % 4 == 0)
     if step % 4:
         jax.tree.map(np.testing.assert_array_equal, draws, ordinary)
         return
@@ -77,30 +78,16 @@ def test_a_patch_logit_sees_a_part_of_the_image_and_a_whole_logit_all_of_it(star
 
     @jax.jit
     def pixels_seen(by_patches):
-        critic = Critic(ADAPTING, start.state_D.params, 0, by_patches)
-        gradient = jax.grad(lambda x: critic.of_reals(x, np.eye(4, 2), None)[0, 0])(images)
+        D = AugmentedDiscriminator(ADAPTING.discriminator, {"params": start.state_D.params}, (), 0, None, by_patches)
+        gradient = jax.grad(lambda x: D.of_reals(x, np.eye(4, 2))[0, 0])(images)
         return gradient[0].any(axis=-1).sum()
 
     assert 0 < pixels_seen(True) < 64 and pixels_seen(False) == 256
 
 
-def loss_of(phase):
-    """A phase's loss and figures for four samples, as a function of the state."""
-    labels = np.eye(4, 2, dtype=np.float32) + np.eye(4, 2, -2, dtype=np.float32)
-    reals = np.random.default_rng(0).integers(256, size=(4, 16, 16, 3), dtype=np.uint8)
-    inputs = {"reals": reals, "labels": labels, "fake_labels": labels}
-
-    @jax.jit
-    def loss(state):
-        params = (state.state_G if phase.trains_G else state.state_D).params
-        return Phases(ADAPTING).loss(phase, state, params, np.arange(4), inputs)
-
-    return loss
-
-
-@pytest.mark.parametrize("phase", [Phase.GENERATOR, Phase.DISCRIMINATOR, Phase.R1])
+@pytest.mark.parametrize("phase", [GENERATOR, DISCRIMINATOR, R1])
 def test_patches_are_tapped_before_the_residual_sum_and_r1_is_always_of_whole_images(start, phase):
-    loss, weights = loss_of(phase), flatten_dict(start.state_D.params, sep="/")
+    loss, weights = loss_of(ADAPTING, phase), flatten_dict(start.state_D.params, sep="/")
 
     def layers_used(step):
         def loss_with(changes):
@@ -113,14 +100,14 @@ def test_patches_are_tapped_before_the_residual_sum_and_r1_is_always_of_whole_im
 
     whole = ["b16/conv1", "b16/skip", "b4/out"]
     assert layers_used(step=4) == whole
-    assert layers_used(step=5) == (whole if phase == Phase.R1 else ["b16/conv1", "patch"])
+    assert layers_used(step=5) == (whole if phase == R1 else ["b16/conv1", "patch"])
 
 
 def test_the_generator_is_trained_on_distance_consistency_too(start):
-    other = initial_state(state_template(ADAPTING), seed=1).state_G.params
-    loss, figures = loss_of(Phase.GENERATOR)(start.replace(params_source_G=other))
-    assert figures["loss/consistency"].min() > 1
-    np.testing.assert_allclose(loss, figures["loss/G"] + figures["loss/consistency"], rtol=1e-6)
+    other = initial_state(ADAPTING, seed=1).state_G.params
+    loss, metrics = loss_of(ADAPTING, GENERATOR)(start.replace(params_source_G=other))
+    assert metrics["loss/consistency"].min() > 1
+    np.testing.assert_allclose(loss, metrics["loss/G"] + metrics["loss/consistency"], rtol=1e-6)
 
 
 @pytest.mark.parametrize(("size", "patches"), [(8, 8), (32, 8), (256, 32)])

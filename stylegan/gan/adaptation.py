@@ -1,6 +1,5 @@
 """Few-shot adaptation (Ojha et al. 2021): latent anchors, and the distance consistency loss."""
 
-import dataclasses
 from typing import Any
 
 import jax
@@ -8,41 +7,41 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from stylegan.gan.config import StepConfig
+from stylegan.gan.discriminators import Params
+from stylegan.gan.rng import Draws
+from stylegan.gan.state import State
 from stylegan.networks.layers import StyledConv
-from stylegan.training.critic import Critic, Params
-from stylegan.training.draws import Draws
-from stylegan.training.recipe import Recipe
-from stylegan.training.state import State
 
 COMPARED = 4  # latents whose distances are kept
 
 
-def is_anchored(recipe: Recipe, state: State) -> Array:
-    return (state.step % recipe.adapt.anchor_interval == 0) & recipe.adapt.enabled
-
-
-def by_turns(recipe: Recipe, state: State, draws: Draws, critic: Critic) -> tuple[Draws, Critic]:
+def is_anchored(config: StepConfig, state: State) -> Array:
     """Only latents near an anchor must give whole images like the few real ones. All others are judged by patches."""
+    return (state.step % config.adapt.anchor_interval == 0) & config.adapt.enabled
+
+
+def sample_near_anchors(config: StepConfig, state: State, draws: Draws) -> Draws:
+    """On an anchored step, move each latent to near an anchor, and mix no styles."""
     assert draws.choice is not None
-    anchored, anchors = is_anchored(recipe, state), state.z_latent_anchors
-    near = anchors[(draws.choice * len(anchors)).astype(jnp.int32)] + recipe.adapt.anchor_spread * draws.z
-    unmixed = recipe.architecture.num_styles
-    draws = draws._replace(z=jnp.where(anchored, near, draws.z), cutoff=jnp.where(anchored, unmixed, draws.cutoff))
-    return draws, dataclasses.replace(critic, by_patches=~anchored)
+    anchored, anchors = is_anchored(config, state), state.z_latent_anchors
+    near = anchors[(draws.choice * len(anchors)).astype(jnp.int32)] + config.adapt.anchor_spread * draws.z
+    unmixed = config.architecture.num_styles
+    return draws._replace(z=jnp.where(anchored, near, draws.z), cutoff=jnp.where(anchored, unmixed, draws.cutoff))
 
 
-def consistency_loss(recipe: Recipe, params_G: Params, params_source_G: Params, draws: Draws) -> Array:
+def consistency_loss(config: StepConfig, params_G: Params, params_source_G: Params, draws: Draws) -> Array:
     """KL(source ‖ adapted) between the ways in which each generator finds a few samples alike (their equation 3)."""
-    source, adapted = (_likeness(activations(recipe, params, draws), draws) for params in (params_source_G, params_G))
-    return recipe.adapt.consistency_weight * jnp.mean(jnp.exp(source) * (source - adapted))
+    source, adapted = (_likeness(activations(config, params, draws), draws) for params in (params_source_G, params_G))
+    return config.adapt.consistency_weight * jnp.mean(jnp.exp(source) * (source - adapted))
 
 
-def activations(recipe: Recipe, params_G: Params, draws: Draws) -> list[Array]:
+def activations(config: StepConfig, params_G: Params, draws: Draws) -> list[Array]:
     """The output of each convolution above the first block. With classes, each sample's second latent picks one."""
-    architecture = recipe.architecture
+    architecture = config.architecture
     uniform = jax.scipy.special.ndtr(draws.z_mixed[:, 0])
     labels = jax.nn.one_hot((uniform * architecture.label_dim).astype(jnp.int32), architecture.label_dim)
-    captured: Any = recipe.generator.apply(
+    captured: Any = config.generator.apply(
         {"params": params_G},
         draws.z,
         labels,

@@ -10,10 +10,10 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 from stylegan.checkpoint.trees import Selection, matches
 from stylegan.config.small_data import InitConfig
 from stylegan.errors import InputError
+from stylegan.gan.config import StepConfig
+from stylegan.gan.initialization import starting_from
+from stylegan.gan.state import State
 from stylegan.inference.sampler import WEIGHTS
-from stylegan.networks.architecture import Architecture
-from stylegan.networks.discriminator import block_layers
-from stylegan.training.state import State
 
 log = logging.getLogger(__name__)
 
@@ -22,7 +22,7 @@ _FIRST_MAPPING_LAYER = "G/mapping/fc0/weight"
 Weights = dict[str, np.ndarray]  # by paths such as G/synthesis/b8/conv0/weight
 
 
-def with_weights_of(source: dict[str, Any], init: InitConfig, state: State, architecture: Architecture) -> State:
+def with_weights_of(source: dict[str, Any], init: InitConfig, state: State, config: StepConfig) -> State:
     """`state`, which is new and on the host, with the weights of `source` that fit it and that `init` asks for."""
     fresh = _flat(G=state.state_G.params, D=state.state_D.params)
     _check_patterns(init, fresh)
@@ -32,12 +32,12 @@ def with_weights_of(source: dict[str, Any], init: InitConfig, state: State, arch
 
     def fitting(weights: Weights) -> Weights:
         wanted = [path for path in fresh if path in weights and selection.wants(path)]
-        fitted = {path: _fitted(path, weights[path], fresh[path], architecture.z_dim) for path in wanted}
+        fitted = {path: _fitted(path, weights[path], fresh[path], config.architecture.z_dim) for path in wanted}
         return {path: weight for path, weight in fitted.items() if weight is not None}
 
     taken = fitting(offered)
     _report(init, fresh, offered, taken, selection)
-    frozen = (f"D/{block}/{layer}" for block, layer in block_layers(architecture)[: init.freeze_d or 0])
+    frozen = (f"D/{block}/{layer}" for block, layer in config.frozen_layers)
     if untrained := [layer for layer in frozen if f"{layer}/weight" not in taken]:
         log.warning("init.freeze_d freezes new layers, which will stay random: %s.", ", ".join(untrained))
     networks = unflatten_dict(fresh | taken, sep="/")
@@ -46,8 +46,8 @@ def with_weights_of(source: dict[str, Any], init: InitConfig, state: State, arch
         for ours, theirs in zip(state.noise_const, source["noise_const"], strict=False)
     ]
     return state.replace(
-        state_G=state.state_G.replace(params=networks["G"]),
-        state_D=state.state_D.replace(params=networks["D"]),
+        state_G=starting_from(networks["G"], state.state_G),
+        state_D=starting_from(networks["D"], state.state_D),
         params_ema_G=unflatten_dict(fresh | fitting(_flat(G=source["params_ema_G"])), sep="/")["G"],
         params_source_G=state.params_source_G and networks["G"],
         w_avg=source["w_avg"] if _FIRST_MAPPING_LAYER in taken else state.w_avg,

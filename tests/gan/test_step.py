@@ -11,60 +11,56 @@ from jax.flatten_util import ravel_pytree
 
 import stylegan
 from stylegan import parallel, runtime
-from stylegan.data import Batch
+from stylegan.gan import updates
+from stylegan.gan.initialization import initial_state
+from stylegan.gan.losses import mixed_styles, path_length_penalty
+from stylegan.gan.phases import DISCRIMINATOR, GENERATOR, PATH_LENGTH, R1
+from stylegan.gan.rng import random_draws
+from stylegan.gan.step import TrainingStep
 from stylegan.networks.compute import Compute
 from stylegan.networks.convolution import Convolutions
-from stylegan.training.draws import Phase, random_draws
-from stylegan.training.losses import mixed_styles, path_length_penalty
-from stylegan.training.phases import Phases
-from stylegan.training.state import initial_state, state_template
-from stylegan.training.step import TrainingStep
+from tests.gan.samples import batch_of, loss_of
 from tests.reference.recording import error
-from tests.tiny import environment, tiny_recipe
+from tests.tiny import environment, tiny_step
 
-RECIPE = tiny_recipe()
-
-
-def batch_of(size):
-    rng = np.random.default_rng(0)
-    labels = np.eye(2, dtype=np.float32)[rng.integers(2, size=(size, 4))]
-    return Batch(rng.integers(256, size=(size, 8, 8, 3), dtype=np.uint8), labels[:, 0], labels[:, 1:])
+CONFIG, HYPERPARAMETERS = tiny_step()
+finish = jax.jit(updates.finish, static_argnums=0)
 
 
 @pytest.fixture(scope="module")
 def start():
-    return initial_state(state_template(RECIPE), seed=0)
+    return initial_state(CONFIG, seed=0)
 
 
 @pytest.fixture(scope="module")
 def take_step(start):
-    take_step = TrainingStep(RECIPE)
+    take_step = TrainingStep(CONFIG, HYPERPARAMETERS)
     runtime.compile_ahead(take_step.programs(parallel.replicate(start), batch_of(8)))
     return take_step
 
 
 def test_a_draw_depends_on_seed_step_phase_and_sample_and_on_nothing_else():
-    def z(seed=0, step=0, phase=Phase.GENERATOR, samples=(5,)):
-        return random_draws(dataclasses.replace(RECIPE, seed=seed), step, phase, np.array(samples)).z[-1]
+    def z(seed=0, step=0, phase=GENERATOR, samples=(5,)):
+        return random_draws(CONFIG, seed, step, phase.id, np.array(samples)).z[-1]
 
     np.testing.assert_array_equal(z(), z(samples=(0, 3, 5)))
-    others = z(), z(seed=1), z(step=1), z(phase=Phase.DISCRIMINATOR), z(samples=(6,))
+    others = z(), z(seed=1), z(step=1), z(phase=DISCRIMINATOR), z(samples=(6,))
     assert len(np.unique(others)) == 5 * 8
 
 
 def test_nine_samples_in_ten_are_mixed_at_a_uniform_cutoff():
-    draws = random_draws(RECIPE, 0, Phase.PATH_LENGTH, np.arange(20_000))
+    draws = random_draws(CONFIG, 0, 0, PATH_LENGTH.id, np.arange(20_000), with_direction=True)
     np.testing.assert_allclose(np.bincount(draws.cutoff) / 20_000, [0, 0.3, 0.3, 0.3, 0.1], atol=0.01)
     normals = np.stack([x.reshape(20_000, -1)[:, 0] for x in (draws.z, draws.z_mixed, *draws.noise, draws.direction)])
     np.testing.assert_allclose(np.cov(normals), np.eye(6), atol=0.04)
 
 
 def test_a_second_latent_takes_over_from_the_cutoff(start):
-    draws, labels = random_draws(RECIPE, 0, Phase.GENERATOR, np.arange(2)), np.eye(2)
+    draws, labels = random_draws(CONFIG, 0, 0, GENERATOR.id, np.arange(2)), np.eye(2)
     params = start.state_G.params
-    ws, w = mixed_styles(RECIPE, params, draws._replace(cutoff=np.array([1, 4])), labels)
+    ws, w = mixed_styles(CONFIG, params, draws._replace(cutoff=np.array([1, 4])), labels)
     first, second = (
-        RECIPE.generator.apply({"params": params}, z, labels, method="map") for z in (draws.z, draws.z_mixed)
+        CONFIG.generator.apply({"params": params}, z, labels, method="map") for z in (draws.z, draws.z_mixed)
     )
     np.testing.assert_allclose(ws[0], [first[0, 0], *second[0, 1:]], atol=1e-5)
     np.testing.assert_allclose(ws[1], first[1], atol=1e-5)
@@ -72,29 +68,22 @@ def test_a_second_latent_takes_over_from_the_cutoff(start):
 
 
 @pytest.mark.parametrize(("images_seen", "kept"), [(0, 0), (160, 0.5), (320, 0.5**0.5), (10**6, 0.5 ** (8 / 2500))])
-def test_the_averages_half_life_ramps_up_with_the_images_seen(start, images_seen, kept):
+def test_the_emas_half_life_ramps_up_with_the_images_seen(start, images_seen, kept):
     weights = start.state_G.params
     state = start.replace(images_seen=np.int32(images_seen), params_ema_G=jax.tree.map(lambda w: w + 1, weights))
-    average = jax.jit(Phases(RECIPE).finish)(state).params_ema_G
+    average = finish(CONFIG, state).params_ema_G
     difference = average["synthesis"]["b4"]["const"] - weights["synthesis"]["b4"]["const"]
     np.testing.assert_allclose(difference, kept, atol=1e-5)
 
 
 @pytest.mark.parametrize(
-    ("phase", "figures"),
-    [(Phase.GENERATOR, ["loss/G"]), (Phase.DISCRIMINATOR, ["logits/fake", "logits/real"]), (Phase.R1, ["loss/r1"])],
+    ("phase", "metrics"),
+    [(GENERATOR, ["loss/G"]), (DISCRIMINATOR, ["logits/fake", "logits/real"]), (R1, ["loss/r1"])],
 )
-def test_the_discriminator_sees_every_image_augmented(start, phase, figures):
-    recipe = dataclasses.replace(RECIPE, augment=RECIPE.augment.model_copy(update={"groups": ["colour"]}))
-    params, batch = (start.state_G if phase.trains_G else start.state_D).params, batch_of(4)
-    inputs = {"reals": batch.images, "labels": batch.labels, "fake_labels": batch.labels}
-
-    @jax.jit
-    def reported(params, p):
-        return Phases(recipe).loss(phase, start.replace(augment={"p": p}), params, np.arange(4), inputs)[1]
-
-    plain, augmented = reported(params, 0.0), reported(params, 1.0)
-    assert all(np.abs(augmented[name] / plain[name] - 1).min() > 1e-4 for name in figures)
+def test_the_discriminator_sees_every_image_augmented(start, phase, metrics):
+    loss = loss_of(dataclasses.replace(CONFIG, augment_groups=("colour",)), phase)
+    plain, augmented = (loss(start.replace(augment={"p": p}))[1] for p in (0.0, 1.0))
+    assert all(np.abs(augmented[name] / plain[name] - 1).min() > 1e-4 for name in metrics)
 
 
 @pytest.mark.parametrize(("logit", "change"), [(50, 0.032), (-50, -0.032)])
@@ -113,8 +102,7 @@ def test_p_rises_when_the_discriminator_is_sure_of_the_reals_and_falls_when_it_i
 
 
 def test_a_penalty_that_is_turned_off_forgets_its_skips(start):
-    phases = Phases(dataclasses.replace(RECIPE, pl_weight=0))
-    after = jax.jit(phases.finish)(start.replace(skipped_in_a_row=np.ones(4, np.int32)))
+    after = finish(dataclasses.replace(CONFIG, pl_weight=0), start.replace(skipped_in_a_row=np.ones(4, np.int32)))
     assert after.skipped_in_a_row.tolist() == [1, 0, 1, 1]
 
 
@@ -141,21 +129,22 @@ def test_later_steps_compile_nothing_and_keep_the_replicas_equal(start, take_ste
             state = take_step(state, batch, step)
     assert not caplog.records
     assert donated.w_avg.is_deleted()
-    assert take_step.inputs(Phase.DISCRIMINATOR, batch)["reals"].dtype == np.uint8
+    assert take_step.inputs(DISCRIMINATOR, batch)["reals"].dtype == np.uint8
     assert all(np.array_equal(*np.asarray(leaf)) for leaf in jax.tree.leaves(state))
 
 
 @pytest.mark.slow
 def test_a_half_batch_that_does_not_divide_among_the_devices_gives_the_same_path_length(start):
-    recipe = dataclasses.replace(RECIPE, batch=6, mbstd_group=3)
-    batch, draws = batch_of(6), random_draws(recipe, 0, Phase.PATH_LENGTH, np.arange(3))
-    on_two = parallel.on_devices(lambda *given: Phases(recipe).gradients(Phase.PATH_LENGTH, *given))
+    config = dataclasses.replace(CONFIG, batch=6, mbstd_group=3)
+    batch, draws = batch_of(6), random_draws(config, 0, 0, PATH_LENGTH.id, np.arange(3), with_direction=True)
+    on_two = parallel.on_devices(lambda *given: updates.gradients(config, PATH_LENGTH, *given))
+    take_step = TrainingStep(config, HYPERPARAMETERS)
     gradients, _ = parallel.unreplicate(
-        on_two(parallel.replicate(start), TrainingStep(recipe).inputs(Phase.PATH_LENGTH, batch))
+        on_two(parallel.replicate(start), take_step.hyperparameters, take_step.inputs(PATH_LENGTH, batch))
     )
 
     def on_one(params):
-        return path_length_penalty(recipe, params, draws, batch.fake_labels[:3, 1], 0, np.ones(3))[0].mean()
+        return path_length_penalty(config, params, draws, batch.fake_labels[:3, 1], 0, np.ones(3))[0].mean()
 
     expected = jax.jit(jax.vmap(lambda _: jax.grad(on_one)(start.state_G.params), axis_name=parallel.AXIS))(np.zeros(1))
     assert error(ravel_pytree(gradients)[0], ravel_pytree(expected)[0]) < 1e-4
@@ -164,9 +153,9 @@ def test_a_half_batch_that_does_not_divide_among_the_devices_gives_the_same_path
 @pytest.mark.slow
 @pytest.mark.parametrize(("platform", "precision"), [("cuda", "float16"), ("tpu", "bfloat16")])
 def test_the_step_lowers_for_accelerators(platform, precision):
-    recipe = dataclasses.replace(RECIPE, compute=Compute(Convolutions(), precision, remat=True), micro_batch=2)
-    state = parallel.replicate(initial_state(state_template(recipe), seed=0))
-    for program, arguments in TrainingStep(recipe).programs(state, batch_of(8))[:-1]:
+    config = dataclasses.replace(CONFIG, compute=Compute(Convolutions(), precision, remat=True), micro_batch=2)
+    state = parallel.replicate(initial_state(config, seed=0))
+    for program, arguments in TrainingStep(config, HYPERPARAMETERS).programs(state, batch_of(8))[:-1]:
         text = jax.export.export(jax.jit(program), platforms=[platform])(*arguments).mlir_module()
         assert "stablehlo.convolution" in text and "all_reduce" in text and "HIGHEST" in text
         assert {"float16": "xf16>", "bfloat16": "xbf16>"}[precision] in text

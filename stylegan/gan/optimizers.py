@@ -1,0 +1,39 @@
+"""The optimiser, and freezing layers."""
+
+from collections.abc import Callable, Collection
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import optax
+
+# Takes the steps between a network's lazy penalties. The optimiser is for a learning rate of 1: the step multiplies
+# its updates by the real one, which therefore is not compiled in.
+OptimizerFactory = Callable[[int], optax.GradientTransformation]
+Layers = Collection[tuple[str, str]]  # each by its block and its name
+
+
+def lazy_adam(penalty_interval: int) -> optax.GradientTransformation:
+    """Adam with β = (0, 0.99), slowed to make up for the extra update of a lazy penalty (StyleGAN2, appendix B).
+
+    With β₁ = 0 Adam is RMSProp with bias correction, which keeps one copy of the weights fewer.
+    """
+    c = penalty_interval / (penalty_interval + 1)
+    return optax.rmsprop(c, decay=0.99**c, eps=1e-8, eps_in_sqrt=False, bias_correction=True)
+
+
+def freezing(optimizer: optax.GradientTransformation, layers: Layers) -> optax.GradientTransformation:
+    """Mask the updates of `layers`. Unlike `optax.masked` this keeps the state's shape, so a resume may unfreeze."""
+
+    def update(gradients: Any, state: Any, params: Any = None) -> tuple[Any, Any]:
+        updates, state = optimizer.update(gradients, state, params)
+        return zeroed(updates, layers), state
+
+    return optax.GradientTransformation(optimizer.init, update)
+
+
+def zeroed(tree: Any, layers: Layers) -> Any:
+    def mask(path: tuple[Any, ...], leaf: jax.Array) -> jax.Array:
+        return jnp.zeros_like(leaf) if tuple(part.key for part in path[:2]) in layers else leaf
+
+    return jax.tree.map_with_path(mask, tree)
