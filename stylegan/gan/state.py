@@ -13,7 +13,7 @@ from stylegan.inference.sampler import WEIGHTS
 
 
 class State(flax.struct.PyTreeNode):
-    """A field is an entry of the checkpoint, under the same name. One that a checkpoint lacks starts as in a new run."""
+    """Each field is an entry of the checkpoint. One that a checkpoint lacks starts as in a new run."""
 
     step: Array
     images_seen: Array  # which is also the position in the stream of data
