@@ -8,6 +8,7 @@ import jax
 import pytest
 
 from stylegan import runtime
+from tests.browser import chromium, watched_page
 from tests.tiny import Workplace
 
 # Two devices on any machine, so that everything in this process crosses between devices.
@@ -40,6 +41,19 @@ def shared_cache(tmp_path_factory):
         patch.setenv("STYLEGAN_CACHE", str(folder))
         runtime.cache_compilations()
         yield folder
+
+
+@pytest.fixture(scope="module")
+def browser():
+    """For one file's tests at a time, since its event loop would be in the way of others."""
+    with chromium() as running:
+        yield running
+
+
+@pytest.fixture
+def page(browser):
+    with watched_page(browser) as opened:
+        yield opened
 
 
 @pytest.fixture
