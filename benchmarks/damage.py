@@ -13,9 +13,9 @@ from scipy.ndimage import gaussian_filter
 
 from stylegan import runtime
 from stylegan.config.data import DataConfig
-from stylegan.config.watching import EvalConfig, Features
+from stylegan.config.evaluation import EvalConfig, Features
 from stylegan.data import open_dataset
-from stylegan.metrics.judge import score_images
+from stylegan.metrics.evaluator import score_images
 
 BLURS, NOISES = (1, 2), (16, 48)  # Standard deviations, in pixels and in grey levels.
 

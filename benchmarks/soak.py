@@ -34,7 +34,7 @@ class Run:
         return max((int(path.stem[5:]) for path in self.folder.glob("checkpoints/ckpt_*.pickle")), default=0)
 
     def temporaries(self) -> set[Path]:
-        return set(self.folder.glob("checkpoints/.*.tmp"))
+        return set(self.folder.glob("checkpoints/.*.partial"))
 
     def kill_once(self, rng: random.Random) -> bool:
         """Start the trainer and kill it. Returns whether it died in the middle of a save."""

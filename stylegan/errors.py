@@ -11,3 +11,16 @@ class InputError(StyleGANError):
     """A bad config, flag or file. Nothing has been changed."""
 
     exit_status = 2
+
+
+class DamagedFileError(InputError):
+    """A file is cut short or altered, or is not what it should be."""
+
+
+class StorageError(StyleGANError):
+    """A disk, an object store or a web server failed."""
+
+
+def cause_of(error: Exception) -> str:
+    """The system's words for a failure, such as "No space left on device"."""
+    return getattr(error, "strerror", None) or str(error) or type(error).__name__

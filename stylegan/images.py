@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 from PIL import Image
 
-from stylegan.files import write_atomically
+from stylegan.io.atomic import write_atomically
 
 
 def from_pixels(pixels: Array) -> Array:

@@ -1,18 +1,22 @@
 """Checkpoints for any tree of arrays: written atomically, checked on reading, and never run as code.
 
-Saving goes `snapshot` → `encoding` → `keeper` → `stores`, and restoring goes `folder` → `decoding` → `templates`.
+Saving goes `snapshot` → `encoding` → `retention`, and restoring goes `folder` → `decoding` → `templates`.
+The names in `__all__` are public. The others here are for the rest of the package, which imports no module of this one.
 """
 
 from stylegan.checkpoint.checkpointer import Checkpointer, Restored
-from stylegan.checkpoint.errors import (
-    DamagedCheckpointError,
-    NewerFormatError,
-    NonFiniteError,
-    StorageError,
-    TemplateError,
-)
+from stylegan.checkpoint.decoding import CheckpointFile as CheckpointFile
+from stylegan.checkpoint.decoding import is_checkpoint as is_checkpoint
+from stylegan.checkpoint.errors import DamagedCheckpointError, NewerFormatError, NonFiniteError, TemplateError
+from stylegan.checkpoint.folder import explaining_read_errors as explaining_read_errors
 from stylegan.checkpoint.functions import get_latest_checkpoint, load_checkpoint, save_checkpoint
+from stylegan.checkpoint.index import HEADER_KEYS as HEADER_KEYS
+from stylegan.checkpoint.snapshot import check_replicas as check_replicas
 from stylegan.checkpoint.sources import read_checkpoint
+from stylegan.checkpoint.sources import resolve as resolve
+from stylegan.checkpoint.summary import steps_in as steps_in
+from stylegan.checkpoint.summary import summarize_folder as summarize_folder
+from stylegan.errors import StorageError
 
 __all__ = [
     "Checkpointer",

@@ -10,18 +10,18 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Self
 
 from stylegan import parallel
-from stylegan.checkpoint import placement, snapshot, sources, stores, templates, trees
+from stylegan.checkpoint import placement, snapshot, sources, templates
+from stylegan.checkpoint.async_writer import AsyncWriter
 from stylegan.checkpoint.decoding import CheckpointFile
-from stylegan.checkpoint.errors import StorageError, cause_of
 from stylegan.checkpoint.folder import DEFAULT_PREFIX, NAME, Folder, explaining_read_errors
 from stylegan.checkpoint.index import FORMAT_VERSION, HEADER_KEYS
-from stylegan.checkpoint.keeper import Keeper
 from stylegan.checkpoint.registry import Objects, Registry
-from stylegan.checkpoint.saver import Saver
+from stylegan.checkpoint.retention import Retention
 from stylegan.checkpoint.schedule import Schedule
-from stylegan.checkpoint.stores import Location
-from stylegan.checkpoint.trees import Selection
-from stylegan.errors import InputError, StyleGANError
+from stylegan.errors import InputError, StorageError, StyleGANError, cause_of
+from stylegan.io import stores, trees
+from stylegan.io.stores import Location
+from stylegan.io.trees import Selection
 
 logger = logging.getLogger(__name__)
 
@@ -72,16 +72,16 @@ class Checkpointer:
         _check_positive(numbers.Integral, keep=keep, keep_period=keep_period, every_steps=every_steps)
         _check_positive(numbers.Real, every_minutes=every_minutes)
         self._folder = Folder(stores.store_at(directory), prefix)
-        self._keeper = Keeper(self._folder, keep, keep_period)
+        self._retention = Retention(self._folder, keep, keep_period)
         self._schedule = Schedule([every_steps, keep_period], every_minutes, clock)
-        self._saver = Saver(on_storage_failure=self._schedule.retry_soon)
+        self._writer = AsyncWriter(on_storage_failure=self._schedule.retry_soon)
         self._registry = Registry()
         self._background, self._replicated = background, replicated
         self._allow_nonfinite = templates.DESCRIPTIONS + trees.as_patterns(allow_nonfinite)
         self.register(objects)
 
     def __enter__(self) -> Self:
-        self._change(self._keeper.claim)
+        self._change(self._retention.claim)
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
@@ -102,7 +102,7 @@ class Checkpointer:
 
     def due(self, step: int) -> bool:
         """Whether it is time for a periodic save, or for another try at one that failed."""
-        self._saver.poll()
+        self._writer.poll()
         return self._schedule.due(_as_step(step))
 
     def save(
@@ -129,7 +129,7 @@ class Checkpointer:
         location = self._folder.store.locate(file_name)
         header = {"format_version": FORMAT_VERSION, "step": step, "meta": dict(meta or {})}
         contents = header | self._registry.beside(entries or {})
-        self._saver.join()
+        self._writer.join()
         if name is None:
             self._schedule.restart(step)
         if not parallel.is_main_process():
@@ -137,32 +137,32 @@ class Checkpointer:
 
         # A refusal is raised here and now. A failure of storage comes again in `write`, where it is counted.
         with contextlib.suppress(OSError):
-            self._keeper.admit(step)
+            self._retention.admit(step)
         in_background = self._background and not required
         tree = snapshot.take(contents, replicated=self._replicated, independent=in_background)
 
         def write() -> None:
             snapshot.check_finite(tree, self._allow_nonfinite)
-            self._keeper.admit(step)
-            self._keeper.add(file_name, tree)
+            self._retention.admit(step)
+            self._retention.add(file_name, tree)
 
         if in_background:
-            self._saver.start(write, location)
+            self._writer.start(write, location)
         else:
-            self._saver.run(write, location, required=required)
-            self._saver.join()
+            self._writer.run(write, location, required=required)
+            self._writer.join()
         return location
 
     def wait(self) -> None:
         """Return once the last save is safely stored, or raise why it is not."""
-        self._saver.wait()
+        self._writer.wait()
 
     def close(self) -> None:
         """`wait`, and release the lock."""
         try:
             self.wait()
         finally:
-            self._keeper.release()
+            self._retention.release()
 
     def restore(
         self,
@@ -181,7 +181,7 @@ class Checkpointer:
             only: The entries or paths to restore. The rest of a registered object or a template stays as it is.
             ignore: Entries or paths not to restore.
         """
-        self._saver.join()
+        self._writer.join()
         selection = Selection(only, ignore)
         with_header = Selection(None if selection.only is None else [*selection.only, *HEADER_KEYS], selection.ignore)
         found = self._read(source, with_header, peeking=False)
@@ -199,7 +199,7 @@ class Checkpointer:
         self._registry.put_back(templates.rebuild_entries(registered, of_objects, selection, placement.like_template))
         if source is None or selection.is_everything:  # Borrowing a part of another checkpoint is not going back.
             self._schedule.restart(step)
-            self._keeper.resume_from(step)
+            self._retention.resume_from(step)
         return Restored(step, path, saved.get("meta", {}), dict(registered), extras)
 
     def peek(self, only: Iterable[str] | None = None, source: int | Location | None = None) -> dict[str, Any] | None:
@@ -214,12 +214,12 @@ class Checkpointer:
 
     def rewind(self, step: int) -> None:
         """Make `step` the newest checkpoint, by moving the later ones to a subfolder."""
-        self._change(lambda: self._keeper.rewind(_as_step(step)))
+        self._change(lambda: self._retention.rewind(_as_step(step)))
         self._schedule.restart(_as_step(step))
 
     def start_over(self) -> None:
         """Make the folder as good as new, by moving all its checkpoints to a subfolder."""
-        self._change(self._keeper.start_over)
+        self._change(self._retention.start_over)
         self._schedule.restart(0)
 
     def _read(
@@ -232,8 +232,8 @@ class Checkpointer:
         with explaining_read_errors(self._folder.store.root):
             if source is None:
                 search = self._folder.newest(read)
-                if not peeking and (search.damaged or self._keeper.is_claimed):
-                    self._change(lambda: self._keeper.adopt(search))
+                if not peeking and (search.damaged or self._retention.is_claimed):
+                    self._change(lambda: self._retention.adopt(search))
                 return search.found[1] if search.found else None
             if isinstance(source, numbers.Integral):
                 return self._folder.at_step(_as_step(source), read)
@@ -241,11 +241,11 @@ class Checkpointer:
             is_name = isinstance(source, str) and NAME.fullmatch(source)
             if is_name and (file_name := self._folder.file_name(str(source))) in self._folder.store.names():
                 source = self._folder.store.locate(file_name)
-        return sources.read_from(source, read)
+        return sources.resolve(source, read)
 
     def _change(self, action: Callable[[], None]) -> None:
         """Change the folder, in the one process that may."""
-        self._saver.join()
+        self._writer.join()
         if parallel.is_main_process():
             try:
                 action()

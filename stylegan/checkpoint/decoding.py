@@ -7,20 +7,13 @@ from typing import Any
 import numpy as np
 import xxhash
 
-from stylegan.checkpoint import arrays, trees
+from stylegan.checkpoint import placement, templates
 from stylegan.checkpoint.errors import DamagedCheckpointError, NewerFormatError
-from stylegan.checkpoint.index import (
-    FOOTER,
-    FOOTER_FIELDS,
-    FORMAT_VERSION,
-    MAGIC,
-    ArrayRecord,
-    Index,
-    checksum,
-    records_in,
-)
-from stylegan.checkpoint.trees import Selection
+from stylegan.checkpoint.index import FOOTER, FOOTER_FIELDS, FORMAT_VERSION, MAGIC, Index
 from stylegan.errors import InputError
+from stylegan.io import arrays, trees
+from stylegan.io.records import ArrayRecord, checksum, records_in
+from stylegan.io.trees import Selection
 
 # Small enough that a piece is still in the processor's cache when it is hashed.
 PIECE_SIZE = 2**19
@@ -45,11 +38,12 @@ class CheckpointFile:
         self.location = location
         self.size = file.seek(0, io.SEEK_END)
         self.index = self._read_index()
-        self.step: int = self.index.tree["step"]
+        self.tree = self.index.tree  # the entries, with a record in place of each array
+        self.step: int = self.tree["step"]
 
     def read(self, selection: Selection, *, check_all: bool = False) -> dict[str, Any]:
         """The selected entries, checked. The rest of the file is read only if `check_all` asks."""
-        tree = self.index.tree
+        tree = self.tree
         if unmatched := selection.unmatched(tree):
             raise InputError(f"{self.location} has no {', '.join(unmatched)}. It holds {', '.join(tree)}.")
 
@@ -69,6 +63,11 @@ class CheckpointFile:
 
         return trees.map_leaves(filled, entries)
 
+    def read_present(self, selection: Selection) -> dict[str, Any]:
+        """The selected entries that it has, as NumPy trees."""
+        selection = selection.within(self.tree)
+        return templates.rebuild_entries({}, self.read(selection), selection, placement.as_numpy)
+
     def verify(self) -> None:
         """Check every byte, keeping none."""
         self._scan({}, check_all=True)
@@ -86,7 +85,7 @@ class CheckpointFile:
                     raise self._damaged("it ends early")
                 digest.update(piece)
 
-        for path, record in records_in(self.index.tree):
+        for path, record in records_in(self.tree):
             if check_all:
                 hash_range(opcodes_hash, position, record.offset - position)
                 position = record.offset + record.nbytes

@@ -16,8 +16,9 @@ import dill
 import numpy as np
 import xxhash
 
-from stylegan.checkpoint import arrays, trees
-from stylegan.checkpoint.index import ArrayRecord, Index, checksum
+from stylegan.checkpoint.index import Index
+from stylegan.io import arrays, trees
+from stylegan.io.records import ArrayRecord, checksum
 
 
 def encode(tree: dict[str, Any], *, permanent: bool = False) -> Iterator[bytes | memoryview]:

@@ -1,9 +1,9 @@
 """The ways in which saving and restoring fail."""
 
-from stylegan.errors import InputError, StyleGANError
+from stylegan.errors import DamagedFileError, InputError, StyleGANError
 
 
-class DamagedCheckpointError(InputError):
+class DamagedCheckpointError(DamagedFileError):
     """A file is cut short, altered or no checkpoint at all, or a folder holds only such files."""
 
 
@@ -17,12 +17,3 @@ class TemplateError(InputError):
 
 class NonFiniteError(StyleGANError):
     """The state holds a NaN or an infinity, so it was not saved."""
-
-
-class StorageError(StyleGANError):
-    """A disk, an object store or a web server failed."""
-
-
-def cause_of(error: Exception) -> str:
-    """The system's words for a failure, such as "No space left on device"."""
-    return getattr(error, "strerror", None) or str(error) or type(error).__name__

@@ -9,9 +9,9 @@ from collections.abc import Callable, Iterator
 from typing import Generic, TypeVar
 
 from stylegan.checkpoint.decoding import CheckpointFile
-from stylegan.checkpoint.errors import DamagedCheckpointError, NewerFormatError, StorageError, cause_of
-from stylegan.checkpoint.stores import Store
-from stylegan.errors import InputError
+from stylegan.checkpoint.errors import DamagedCheckpointError, NewerFormatError
+from stylegan.errors import InputError, StorageError, cause_of
+from stylegan.io.stores import Store
 
 logger = logging.getLogger(__name__)
 
@@ -57,12 +57,12 @@ def open_checkpoint(store: Store, file_name: str) -> Iterator[CheckpointFile]:
 
 
 @contextlib.contextmanager
-def explaining_read_errors(location: str) -> Iterator[None]:
+def explaining_read_errors(location: str, advice: str = "") -> Iterator[None]:
     """Turn an OSError into a message. A file that cannot be read just now is never taken for a damaged one."""
     try:
         yield
     except FileNotFoundError as error:
-        raise InputError(f"There is no checkpoint at {error.filename or location}.") from error
+        raise InputError(f"There is no checkpoint at {error.filename or location}. {advice}".strip()) from error
     except OSError as error:
         kind = InputError if isinstance(error, NotADirectoryError | IsADirectoryError) else StorageError
         raise kind(f"Cannot read {error.filename or location}: {cause_of(error)}.") from error

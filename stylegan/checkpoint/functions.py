@@ -5,12 +5,13 @@ from collections.abc import Mapping
 from typing import Any
 
 from stylegan import parallel
-from stylegan.checkpoint import placement, sources, stores
+from stylegan.checkpoint import placement, sources
 from stylegan.checkpoint.checkpointer import Checkpointer
 from stylegan.checkpoint.decoding import CheckpointFile
 from stylegan.checkpoint.folder import Folder, explaining_read_errors
-from stylegan.checkpoint.stores import Location
-from stylegan.checkpoint.trees import Selection
+from stylegan.io import stores
+from stylegan.io.stores import Location
+from stylegan.io.trees import Selection
 
 
 def save_checkpoint(

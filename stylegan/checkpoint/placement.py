@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from stylegan import parallel
-from stylegan.checkpoint.trees import KeyData
+from stylegan.io.trees import KeyData
 
 # Takes an array or a key and the template's leaf for it, which may be ABSENT, and returns what the caller gets.
 Placement = Callable[[Any, Any], Any]

@@ -8,9 +8,10 @@ import jax
 import numpy as np
 
 from stylegan import parallel
-from stylegan.checkpoint import arrays, objects, trees
+from stylegan.checkpoint import objects
 from stylegan.checkpoint.errors import NonFiniteError
 from stylegan.errors import InputError, StyleGANError
+from stylegan.io import arrays, trees
 
 MAX_DEPTH = 100
 FINITE_CHECK_ELEMENTS = 2**18

@@ -1,5 +1,6 @@
-"""Finding and reading a checkpoint wherever a user points: a run, a folder, a file or a URL. No lock is taken."""
+"""What the name of a checkpoint or a network means: a run, a folder, a file or a URL. No lock is taken."""
 
+import io
 import os
 import re
 from collections.abc import Callable, Iterable, Mapping
@@ -8,13 +9,14 @@ from typing import Any, TypeVar
 
 import yaml
 
-from stylegan.checkpoint import placement, stores, templates
+from stylegan.checkpoint import placement, templates
 from stylegan.checkpoint.decoding import CheckpointFile
-from stylegan.checkpoint.download import is_web_url, use_cached, without_query
-from stylegan.checkpoint.folder import DEFAULT_PREFIX, FILE_NAME, NAME, Folder, explaining_read_errors, open_checkpoint
-from stylegan.checkpoint.stores import Location, Store
-from stylegan.checkpoint.trees import Selection
+from stylegan.checkpoint.folder import DEFAULT_PREFIX, FILE_NAME, NAME, Folder, explaining_read_errors
 from stylegan.errors import InputError
+from stylegan.io import stores
+from stylegan.io.download import is_download, use_download, without_query
+from stylegan.io.stores import Location, Store
+from stylegan.io.trees import Selection
 from stylegan.locations import expand_home
 
 T = TypeVar("T")
@@ -32,7 +34,7 @@ def read_checkpoint(
     """Read a checkpoint as NumPy trees. This changes nothing, and is safe while a trainer is writing.
 
     Args:
-        source: A file, a folder of checkpoints or a run folder, on a disk or in an object store; or an http(s) URL.
+        source: A file, a folder of checkpoints or a run folder, on a disk or in an object store; or a URL.
             A folder gives its newest good checkpoint, and `FOLDER:1500` or `FOLDER:best` gives that one.
         only: The entries or paths to read, such as `["params_ema_G", "state_D/params"]`. No other array is touched.
         ignore: Entries or paths to leave out.
@@ -44,23 +46,42 @@ def read_checkpoint(
 def load(
     source: Location, selection: Selection, template: Mapping[str, Any], place: placement.Placement
 ) -> dict[str, Any]:
-    location, saved = read_from(source, lambda file: (file.location, file.read(selection)))
+    location, saved = resolve(source, lambda file: (file.location, file.read(selection)))
     templates.check(template, saved, selection, location)
     return templates.rebuild_entries(template, saved, selection, place)
 
 
-def read_from(source: Location, read: Callable[[CheckpointFile], T]) -> T:
-    """Apply `read` to the checkpoint that `source` means."""
-    if is_web_url(source):
-        return _read_url(os.fspath(source), read)
-    with explaining_read_errors(os.fspath(source)):
-        if pin := pinned(source):
+def resolve(
+    source: Location,
+    read: Callable[[Any], T],
+    identify: Callable[[io.BufferedIOBase, str], Any] = CheckpointFile,
+    advice: str = "",
+) -> T:
+    """Apply `read` to what a name means. In a folder that is the newest checkpoint in which it finds no damage.
+
+    Args:
+        source: A folder, `FOLDER:STEP`, `FOLDER:NAME`, a file, a URL or an `hf://` address.
+        read: Takes a `CheckpointFile`, or for a single file what `identify` gave.
+        identify: Takes a single file and its location, and gives something with the method `verify`.
+        advice: What to add if there is no such file.
+    """
+    name = os.fspath(source)
+    if is_download(name):
+
+        def read_copy(path: Path, reader: Callable[[Any], Any] = read) -> Any:
+            with explaining_read_errors(str(path)), path.open("rb") as file:
+                return reader(identify(file, without_query(name)))
+
+        return use_download(name, read_copy, check=lambda path: read_copy(path, lambda found: found.verify()))
+    with explaining_read_errors(name, advice):
+        if pin := pinned(name):
             run, which = pin
             return run.at_step(which, read) if isinstance(which, int) else run.named(which, read)
-        folder = folder_at(source)
+        folder = folder_at(name)
         if folder is None:
-            with open_checkpoint(*stores.split(source)) as file:
-                return read(file)
+            store, file_name = stores.split(name)
+            with store.open(file_name) as file:
+                return read(identify(file, store.locate(file_name)))
         search = folder.newest(read)
     if search.found is None:
         raise InputError(f"There is no checkpoint in {folder.store.root}.")
@@ -82,7 +103,7 @@ def pinned(source: Location) -> tuple[Folder, int | str] | None:
 
 def folder_at(source: Location) -> Folder | None:
     """The checkpoints of a run folder or a checkpoints folder. None if `source` is no folder."""
-    if is_web_url(source) or not (stores.is_remote(source) or Path(expand_home(source)).is_dir()):
+    if is_download(source) or not (stores.is_remote(source) or Path(expand_home(source)).is_dir()):
         return None
     store = stores.store_at(source)
     names = store.names()
@@ -118,11 +139,3 @@ def _configured_store(run: Store, *, has_its_own: bool) -> Store | None:
         if has_its_own:  # The checkpoints have been fetched from a bucket that is gone.
             return None
         raise
-
-
-def _read_url(url: str, read: Callable[[CheckpointFile], T]) -> T:
-    def read_copy(path: Path, reader: Callable[[CheckpointFile], Any]) -> Any:
-        with explaining_read_errors(str(path)), path.open("rb") as file:
-            return reader(CheckpointFile(file, without_query(url)))
-
-    return use_cached(url, lambda path: read_copy(path, read), lambda path: read_copy(path, CheckpointFile.verify))

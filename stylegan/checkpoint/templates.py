@@ -8,10 +8,11 @@ import jax
 import numpy as np
 
 from stylegan import parallel
-from stylegan.checkpoint import objects, trees
+from stylegan.checkpoint import objects
 from stylegan.checkpoint.errors import TemplateError
 from stylegan.checkpoint.placement import Placement, as_numpy, on_host
-from stylegan.checkpoint.trees import ABSENT, CONTAINERS, KeyData, Selection
+from stylegan.io import trees
+from stylegan.io.trees import ABSENT, CONTAINERS, KeyData, Selection
 
 MAX_MISMATCHES_SHOWN = 20
 NUMBERS = (bool, int, float)

@@ -1,18 +1,14 @@
 """`stylegan evaluate`"""
 
 from json import dumps
-from typing import Any, Literal, TypeVar
-
-import pydantic
+from typing import Literal
 
 from stylegan.config.data import DataConfig, Fit
+from stylegan.config.evaluation import EvalConfig, Features
+from stylegan.config.keys import from_flags
 from stylegan.config.schema import Precision
-from stylegan.config.section import Section
-from stylegan.config.watching import EvalConfig, Features
 from stylegan.errors import InputError
 from stylegan.locations import expand_home
-
-S = TypeVar("S", bound=Section)
 
 
 def evaluate(
@@ -61,9 +57,10 @@ def evaluate(
         raise InputError("Give one thing to score: a generator as --network, or a set of images as --images.")
     if images and precision:
         raise InputError("--precision is a generator's. Leave it out with --images.")
-    settings = _from_flags(EvalConfig, metrics=metrics, features=features, weights=weights, samples=samples)
-    reals = _from_flags(
+    settings = from_flags(EvalConfig, metrics=metrics, features=features, weights=weights, samples=samples)
+    reals = from_flags(
         DataConfig,
+        path_flag="data",
         path=data,
         resolution=resolution,
         channels=channels,
@@ -77,7 +74,7 @@ def evaluate(
 
     from stylegan import runtime
     from stylegan.inference.scoring import score_network
-    from stylegan.metrics.judge import score_images
+    from stylegan.metrics.evaluator import score_images
 
     runtime.reuse_freed_memory()
     runtime.start(groups=runtime.cores())
@@ -89,14 +86,3 @@ def evaluate(
             scores = score_images(expand_home(images), reals, settings)
     width = max(map(len, scores))
     print(dumps(scores) if json else "\n".join(f"{name:{width}}  {value:.6g}" for name, value in scores.items()))
-
-
-def _from_flags(section: type[S], **flags: Any) -> S:
-    """A section of the config with only the given flags set."""
-    try:
-        return section(**{key: value for key, value in flags.items() if value is not None})
-    except pydantic.ValidationError as error:
-        problem = error.errors()[0]
-        flag = "data" if problem["loc"][0] == "path" else str(problem["loc"][0]).replace("_", "-")
-        reason = problem["msg"].removeprefix("Value error, ").rstrip(".")
-        raise InputError(f"--{flag} has {problem['input']!r}. {reason}.") from error

@@ -3,10 +3,9 @@
 from pathlib import Path
 from typing import Any, Literal
 
-import pydantic
-
 from stylegan.cli.sampling import ClassFlag, check_positive, open_generator, writable_folder, writing_in
 from stylegan.config.data import DataConfig, Fit
+from stylegan.config.keys import from_flags
 from stylegan.console import console, progress
 from stylegan.errors import InputError
 from stylegan.locations import expand_home
@@ -47,18 +46,17 @@ def project(
         raise InputError(f"--seed is {seed}. Give a whole number from 0 up.")
     if weights is not None and features == "none":
         raise InputError("--weights is for a feature network, but --features is none. Leave one of them out.")
-    if background is not None:
-        _check_colour(background)
+    from_flags(DataConfig, path=".", background=background)
     folder = writable_folder(outdir, *_FILES)
     target_file, result_file, w_file = (folder / name for name in _FILES)
     _check_target(target, overwritten=[target_file, result_file])
 
     from stylegan import images
     from stylegan.data import read_image
+    from stylegan.features import load_features
     from stylegan.inference import projection
     from stylegan.inference.generator import fitting
     from stylegan.inference.projected import save_projected
-    from stylegan.metrics import load_features
 
     generator = open_generator(network, "float32", one_device=True)
     height, width, channels = generator.image_shape
@@ -86,10 +84,3 @@ def _check_target(target: str, overwritten: list[Path]) -> None:
         raise InputError(f"Cannot read the image {target}: {error.strerror}.") from None
     if any(file.exists() and file.samefile(path) for file in overwritten):
         raise InputError(f"The output would replace the target, {target}. Give another --outdir.")
-
-
-def _check_colour(background: str) -> None:
-    try:
-        DataConfig(path=".", background=background)
-    except pydantic.ValidationError as error:
-        raise InputError(f"--background: {error.errors()[0]['msg'].removeprefix('Value error, ')}") from None

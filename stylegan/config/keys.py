@@ -1,8 +1,8 @@
 """The config as flat `section.key` names, which is how flags and messages spell it."""
 
 import difflib
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, TypeVar
 
 from pydantic import ValidationError
 from pydantic.fields import FieldInfo
@@ -10,6 +10,9 @@ from pydantic.fields import FieldInfo
 from stylegan.config.schema import Config
 from stylegan.config.section import Section
 from stylegan.errors import InputError
+
+S = TypeVar("S", bound=Section)
+Problem = Mapping[str, Any]  # one of the errors of a ValidationError
 
 SECTIONS: dict[str, type[Section]] = {
     name: field.annotation
@@ -57,15 +60,18 @@ def build(values: Mapping[str, Any]) -> Config:
     for key, value in values.items():
         section, _, name = key.rpartition(".")
         (nested[section] if section else nested)[name] = value
-    try:
-        return Config.model_validate(nested)
-    except ValidationError as error:
-        # A key of several types fails once for each, and the first says enough.
-        problems: dict[str, str] = {}
-        for problem in error.errors():
-            key = ".".join(map(str, problem["loc"][: 2 if problem["loc"][0] in SECTIONS else 1]))
-            problems.setdefault(key, _explain_invalid(key, problem))
-        raise InputError("\n".join(problems.values())) from None
+    return _validated(Config, nested, _explain_key)
+
+
+def from_flags(section: type[S], path_flag: str = "path", **flags: Any) -> S:
+    """A section with only the given flags set. The flag for its `path` may have another name."""
+
+    def explain(problem: Problem) -> tuple[str, str]:
+        key = problem["loc"][0]
+        flag = f"--{path_flag if key == 'path' else key}".replace("_", "-")
+        return flag, _explain_invalid(flag, problem)
+
+    return _validated(section, {key: value for key, value in flags.items() if value is not None}, explain)
 
 
 def explain_unknown(key: str, also: Iterable[str] = ()) -> str:
@@ -79,11 +85,28 @@ def explain_unknown(key: str, also: Iterable[str] = ()) -> str:
     return f"{key} is not a config key. Did you mean {sections[0] if sections else max([*KEYS, *also], key=likeness)}?"
 
 
-def _explain_invalid(key: str, problem: Mapping[str, Any]) -> str:
+def _validated(section: type[S], values: Mapping[str, Any], explain: Callable[[Problem], tuple[str, str]]) -> S:
+    try:
+        return section.model_validate(values)
+    except ValidationError as error:
+        # A key of several types fails once for each, and the first says enough.
+        messages: dict[str, str] = {}
+        for name, message in map(explain, error.errors()):
+            messages.setdefault(name, message)
+        raise InputError("\n".join(messages.values())) from None
+
+
+def _explain_key(problem: Problem) -> tuple[str, str]:
+    key = ".".join(map(str, problem["loc"][: 2 if problem["loc"][0] in SECTIONS else 1]))
+    message = _explain_invalid(key, problem)
+    return key, message if problem["type"] == "value_error" else f"{message} {KEYS[key].description}"
+
+
+def _explain_invalid(name: str, problem: Problem) -> str:
     if problem["type"] == "missing":
-        return f"{key} is required. Set it in the config file, or pass --{key}. {KEYS[key].description}"
+        return f"{name} is required. Set it in the config file, or pass --{name}."
     if problem["type"] == "value_error":
-        return f"{key}: {problem['ctx']['error']}"
+        return f"{name}: {problem['ctx']['error']}"
     value = "empty" if problem["input"] is None else repr(problem["input"])
     should = problem["msg"].replace("Input should", "it should").replace("None", "null").split(", unable to")[0]
-    return f"{key} is {value}, but {should[0].lower()}{should[1:]}. {KEYS[key].description}"
+    return f"{name} is {value}, but {should[0].lower()}{should[1:]}."

@@ -14,9 +14,10 @@ from pydantic import (
 )
 
 from stylegan.config.data import DataConfig
+from stylegan.config.evaluation import EvalConfig
+from stylegan.config.log import LogConfig
 from stylegan.config.section import Location, Section
 from stylegan.config.small_data import AdaptConfig, AugmentConfig, InitConfig
-from stylegan.config.watching import EvalConfig, LogConfig
 
 Precision = Literal["auto", "float32", "bfloat16", "float16"]
 

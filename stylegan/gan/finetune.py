@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 from flax.traverse_util import flatten_dict, unflatten_dict
 
-from stylegan.checkpoint.trees import Selection, matches
 from stylegan.config.small_data import InitConfig
 from stylegan.errors import InputError
 from stylegan.gan.config import StepConfig
 from stylegan.gan.initialization import starting_from
 from stylegan.gan.state import State
 from stylegan.inference.sampler import WEIGHTS
+from stylegan.io.trees import Selection, matches
 
 log = logging.getLogger(__name__)
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from stylegan.errors import InputError
-from stylegan.files import write_atomically
+from stylegan.io.atomic import write_atomically
 
 
 def save_projected(path: Path, w: np.ndarray) -> None:

@@ -17,9 +17,9 @@ import optax
 from jax import Array, lax
 
 from stylegan.errors import StyleGANError
+from stylegan.features import FeatureNetwork
 from stylegan.inference.arguments import Label
 from stylegan.inference.generator import TrainedGenerator
-from stylegan.metrics import FeatureNetwork
 
 log = logging.getLogger(__name__)
 

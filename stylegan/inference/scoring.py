@@ -13,15 +13,15 @@ from jax import Array
 
 from stylegan import parallel, runtime
 from stylegan.config.data import DataConfig
+from stylegan.config.evaluation import EvalConfig
 from stylegan.config.schema import Precision
 from stylegan.config.sizes import format_size
-from stylegan.config.watching import EvalConfig
 from stylegan.data import Dataset, open_dataset
 from stylegan.errors import InputError
 from stylegan.inference.sampler import WEIGHTS, Sampler
 from stylegan.interop import read_network
+from stylegan.metrics.evaluator import Evaluator
 from stylegan.metrics.extraction import Check
-from stylegan.metrics.judge import Judge
 from stylegan.networks.architecture import Architecture
 from stylegan.networks.compute import Compute
 
@@ -36,17 +36,17 @@ class Scorer:
 
     def __init__(self, settings: EvalConfig, dataset: Dataset, sampler: Sampler) -> None:
         """Raises InputError if the feature network cannot be had or the data is too small. It computes nothing yet."""
-        self._judge, self._dataset, self._sampler = Judge(settings, dataset), dataset, sampler
+        self._evaluator, self._dataset, self._sampler = Evaluator(settings, dataset), dataset, sampler
         self._labelled_as = np.random.RandomState(0).randint(len(dataset), size=settings.samples)
         self._noise: Any = parallel.on_local_devices(functools.partial(_noise, sampler.architecture.noise_shapes))
-        self.names = self._judge.names
+        self.names = self._evaluator.names
         """The full name of each score that is measured, as in `{"fid": "fid/dinov2-small/2000"}`."""
 
     def programs(self, weights: Any) -> list[runtime.Program]:
         """All that `score` compiles, but for the noise, which takes only a moment."""
         # The sampler is compiled for the way in which its arguments lie on the devices, as well as for their shapes.
         sampling = self._sampler.program({**weights, "noise_const": self._noise(self._dealt(0))})
-        return [self._judge.extractor.program(), sampling]
+        return [self._evaluator.extractor.program(), sampling]
 
     def score(self, weights: Any, check: Check = lambda: None) -> dict[str, float]:
         """Each score by its full name. Every host must call this, and gets the same.
@@ -55,7 +55,7 @@ class Scorer:
             weights: The replicated entries that `WEIGHTS` names.
             check: Called between pieces of work of about a second, equally often on every host. It may raise.
         """
-        return self._judge.score(functools.partial(self._images, weights), check)
+        return self._evaluator.score(functools.partial(self._images, weights), check)
 
     def _images(self, weights: Any, indices: range) -> Iterator[np.ndarray]:
         sampler = self._sampler

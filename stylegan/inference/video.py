@@ -1,6 +1,5 @@
 """Encoding frames, as they come, to an MP4 or a GIF that a browser plays."""
 
-import contextlib
 import dataclasses
 import math
 from collections.abc import Iterable
@@ -12,7 +11,7 @@ import numpy as np
 from PIL import Image
 
 from stylegan.errors import InputError
-from stylegan.files import PARTIAL
+from stylegan.io.atomic import replacing
 
 _SHORTEST_SIDE = 128  # Smaller frames are enlarged. Players blur them, and some refuse them.
 _LONGEST_SIDE = 8192  # What the highest level of H.264 is meant for.
@@ -49,14 +48,9 @@ class Video:
 
     def write(self, frames: Iterable[np.ndarray]) -> None:
         """Encode uint8 [H, W, C] frames. The file appears only when it is whole."""
-        partial = self.path.with_name(PARTIAL.replace("*", self.path.name))
-        try:
+        with replacing(self.path, durable=True) as partial:
             # Without the prefix, FFmpeg would take the start of a name such as `12:30/a.mp4` for a protocol.
             (self._gif if self.path.suffix.lower() == ".gif" else self._mp4)(f"file:{partial}", frames)
-            partial.replace(self.path)
-        finally:
-            with contextlib.suppress(OSError):
-                partial.unlink()
 
     def _mp4(self, url: str, frames: Iterable[np.ndarray]) -> None:
         # With faststart the index comes first, so that playing can start before the download ends.

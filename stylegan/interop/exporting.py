@@ -1,18 +1,16 @@
 """Writing an export so that it appears whole or not at all, and replaces nothing but an earlier export."""
 
 import os
-import shutil
-import tempfile
 from pathlib import Path
 from typing import Any, Literal
 
-from stylegan.checkpoint import stores
-from stylegan.checkpoint.errors import cause_of
-from stylegan.checkpoint.stores import Location
-from stylegan.checkpoint.trees import Selection
-from stylegan.errors import InputError
+from stylegan.errors import InputError, cause_of
 from stylegan.interop import orbax_export, safetensors_export
 from stylegan.interop.sources import read_network
+from stylegan.io import stores
+from stylegan.io.atomic import replacing
+from stylegan.io.stores import Location
+from stylegan.io.trees import Selection
 from stylegan.locations import expand_home
 
 
@@ -69,23 +67,10 @@ def _check_folder_is_free(path: Path) -> None:
 
 def _write_folder(entries: dict[str, Any], path: Path) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
-    staging = Path(tempfile.mkdtemp(prefix=f".{path.name}.", suffix=".partial", dir=path.parent))
-    new, old = staging / "new", staging / "old"
-    try:
+    with replacing(path, durable=True) as new:
         try:
             orbax_export.write(entries, new)
         except ValueError as error:  # which is how TensorStore reports a full disk
             raise OSError(str(error).partition(" [")[0]) from error
         orbax_export.OrbaxExport(new).read(Selection())
-        for written in orbax_export.files_in(new).values():
-            with written.open("r+b") as file:
-                os.fsync(file.fileno())
         _check_folder_is_free(path)
-        # A folder cannot be renamed over another that has anything in it.
-        if path.exists():
-            path.rename(old)
-        new.rename(path)
-    finally:
-        if old.exists() and not path.exists():
-            old.rename(path)
-        shutil.rmtree(staging, ignore_errors=True)

@@ -10,10 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from stylegan.checkpoint import DamagedCheckpointError, NewerFormatError, arrays, index, trees
-from stylegan.checkpoint.index import ArrayRecord, checksum
-from stylegan.checkpoint.trees import Selection
+from stylegan.checkpoint import DamagedCheckpointError, NewerFormatError
 from stylegan.interop.network import select
+from stylegan.io import arrays, trees
+from stylegan.io.records import ArrayRecord, checksum, from_json, to_json
+from stylegan.io.trees import Selection
 
 FORMAT_VERSION = 1
 NAME = "stylegan2-flax"
@@ -52,7 +53,7 @@ def describe(entries: dict[str, Any], **extras: Any) -> str:
         "format_version": FORMAT_VERSION,
         "architecture": entries["architecture"],  # once more as plain JSON, for other programs
         **extras,
-        "tree": index.to_json(trees.map_leaves(record, entries)),
+        "tree": to_json(trees.map_leaves(record, entries)),
     }
     return _compact(content | {"xxh3": _digest(content)})
 
@@ -70,7 +71,7 @@ class Manifest:
                     f"{location} is in export format {self.version}, and this version of stylegan2-flax reads up to "
                     f"format {FORMAT_VERSION}. Upgrade the package."
                 )
-            records = dict(index.from_json(self.content["tree"]))
+            records = dict(from_json(self.content["tree"]))
         except (ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:
             raise self.damaged("its manifest cannot be read") from error
         self.tree: dict[str, Any] = map_with_keys(

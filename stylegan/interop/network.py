@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from typing import Any, Protocol
 
-from stylegan.checkpoint import placement, templates, trees
-from stylegan.checkpoint.decoding import CheckpointFile
-from stylegan.checkpoint.trees import Selection
+from stylegan.checkpoint import CheckpointFile
+from stylegan.io import trees
+from stylegan.io.trees import Selection
 
 # The entries that sampling needs, beside `architecture`.
 EMA_ENTRIES = ("params_ema_G", "w_avg", "noise_const")
@@ -32,12 +32,11 @@ class Checkpoint:
 
     def __init__(self, file: CheckpointFile) -> None:
         self._file = file
-        self.location, self.size, self.tree = file.location, file.size, file.index.tree
+        self.location, self.size, self.tree = file.location, file.size, file.tree
         self.version: int | None = self.tree["format_version"]
 
     def read(self, selection: Selection) -> dict[str, Any]:
-        selection = selection.within(self.tree)
-        return templates.rebuild_entries({}, self._file.read(selection), selection, placement.as_numpy)
+        return self._file.read_present(selection)
 
     def verify(self) -> bool:
         self._file.verify()

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from stylegan.checkpoint.trees import Selection
 from stylegan.errors import InputError
 from stylegan.interop import nvidia_weights
 from stylegan.interop.network import select
 from stylegan.interop.nvidia_modules import Module, Unsupported
 from stylegan.interop.torch_files import LEGACY_MAGIC, PICKLED_TENSORS
 from stylegan.interop.unpickling import ForbiddenGlobal, StandIns, explaining_faults, unpickle
+from stylegan.io.trees import Selection
 
 log = logging.getLogger(__name__)
 

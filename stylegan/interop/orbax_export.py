@@ -14,10 +14,10 @@ from typing import Any
 import numpy as np
 import xxhash
 
-from stylegan.checkpoint import arrays, trees
-from stylegan.checkpoint.trees import Selection
 from stylegan.interop import manifest
 from stylegan.interop.network import EMA_ENTRIES
+from stylegan.io import arrays, trees
+from stylegan.io.trees import Selection
 
 MANIFEST_FILE = f"{manifest.NAME}.json"
 ITEMS = ("state", "ema_state", "rng_state")

@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 import safetensors.numpy
 
-from stylegan.checkpoint import DamagedCheckpointError, trees
-from stylegan.checkpoint.trees import Selection
+from stylegan.checkpoint import DamagedCheckpointError
 from stylegan.errors import InputError
 from stylegan.interop import manifest
 from stylegan.interop.network import EMA_ENTRIES
+from stylegan.io import trees
+from stylegan.io.trees import Selection
 
 # The config's keys are listed, so that one that holds a path or an account's name is never published by default.
 PUBLISHED = (

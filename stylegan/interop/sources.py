@@ -1,4 +1,4 @@
-"""What the name of a network means: where it is, and which form its content shows it to have."""
+"""Opening a network by its name, in whichever form its content shows it to have."""
 
 import io
 import os
@@ -6,17 +6,17 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, TypeVar
 
-from stylegan.checkpoint import DamagedCheckpointError, decoding, download, sources, stores
-from stylegan.checkpoint.folder import Folder, explaining_read_errors
-from stylegan.checkpoint.stores import Location
-from stylegan.checkpoint.trees import Selection
+from stylegan.checkpoint import CheckpointFile, DamagedCheckpointError, explaining_read_errors, is_checkpoint, resolve
 from stylegan.errors import InputError
-from stylegan.interop import hub
 from stylegan.interop.network import Checkpoint, Network
 from stylegan.interop.nvidia_pickle import NvidiaPickle
 from stylegan.interop.orbax_export import MANIFEST_FILE, OrbaxExport
 from stylegan.interop.safetensors_export import SafetensorsExport, begins_safetensors
 from stylegan.interop.torch_files import ZIP_START
+from stylegan.io import stores
+from stylegan.io.download import is_download
+from stylegan.io.stores import Location
+from stylegan.io.trees import Selection
 from stylegan.locations import bundled, expand_home
 
 T = TypeVar("T")
@@ -57,42 +57,24 @@ def use_network(source: Location, use: Callable[[Network], T]) -> T:
     name = os.fspath(source)
     if not name:
         raise InputError(f"The network's name is empty. {_WHAT_WORKS}")
-    if download.is_web_url(name):
-        shown = download.without_query(name)
-        return download.use_cached(
-            name, lambda path: _use_file(path, shown, use), check=lambda path: _use_file(path, shown, _verify)
-        )
-    if name.startswith(hub.SCHEME):
-        try:
-            return _use_file(hub.fetch(name), name, use)
-        except DamagedCheckpointError:
-            return _use_file(hub.fetch(name, afresh=True), name, use)
-
+    if name == "demo" and not os.path.lexists(name):
+        name = str(bundled("checkpoint") / "demo.safetensors")
     with explaining_read_errors(name):
-        if name == "demo" and not os.path.lexists(name):
-            return _use_file(bundled("checkpoint") / "demo.safetensors", name, use)
-        if sources.pinned(name) or checkpoints_at(name):
-            return sources.read_from(name, lambda file: use(Checkpoint(file)))
-        if _is_orbax_export(name):
+        if is_orbax_export(name):
             return use(OrbaxExport(Path(expand_home(name))))
-        store, file_name = stores.split(name)
-        try:
-            with store.open(file_name) as file:
-                return use(_identify(file, store.locate(file_name)))
-        except FileNotFoundError as error:
-            raise InputError(f"There is no checkpoint at {store.locate(file_name)}. {_WHAT_WORKS}") from error
+
+    def use_found(found: CheckpointFile | Network) -> T:
+        return use(Checkpoint(found) if isinstance(found, CheckpointFile) else found)
+
+    return resolve(name, use_found, _identify, _WHAT_WORKS)
 
 
-def checkpoints_at(name: str) -> Folder | None:
-    """The checkpoints of a run folder or a checkpoints folder. None if the name means a single network."""
-    if not name or download.is_web_url(name) or name.startswith(hub.SCHEME):
-        return None
-    return None if sources.pinned(name) or _is_orbax_export(name) else sources.folder_at(name)
-
-
-def _is_orbax_export(name: str) -> bool:
+def is_orbax_export(name: str) -> bool:
+    if is_download(name):
+        return False
     if stores.is_remote(name):
-        if MANIFEST_FILE in stores.store_at(name).names():
+        is_pinned = ":" in name.partition("://")[2]
+        if not is_pinned and MANIFEST_FILE in stores.store_at(name).names():
             raise InputError(f"{name} is an Orbax export, which is read only from a disk. Copy it to one.")
         return False
     folder = Path(expand_home(name))
@@ -101,19 +83,10 @@ def _is_orbax_export(name: str) -> bool:
     return (folder / MANIFEST_FILE).is_file()
 
 
-def _use_file(path: Path, location: str, use: Callable[[Network], T]) -> T:
-    with explaining_read_errors(str(path)), path.open("rb") as file:
-        return use(_identify(file, location))
-
-
-def _verify(network: Network) -> None:
-    network.verify()
-
-
 def _identify(file: io.BufferedIOBase, location: str) -> Network:
     start = file.read(64)
-    if decoding.is_checkpoint(file):
-        return Checkpoint(decoding.CheckpointFile(file, location))
+    if is_checkpoint(file):
+        return Checkpoint(CheckpointFile(file, location))
     if begins_safetensors(start):
         return SafetensorsExport(file, location)
     if start.startswith(b"\x80"):

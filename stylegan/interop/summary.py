@@ -2,13 +2,11 @@
 
 from typing import Any
 
-from stylegan.checkpoint import trees
-from stylegan.checkpoint.folder import explaining_read_errors
-from stylegan.checkpoint.index import HEADER_KEYS
-from stylegan.checkpoint.summary import summarize_folder
-from stylegan.checkpoint.trees import Selection
+from stylegan.checkpoint import HEADER_KEYS, explaining_read_errors, summarize_folder
 from stylegan.interop.network import Network
-from stylegan.interop.sources import checkpoints_at, use_network
+from stylegan.interop.sources import is_orbax_export, use_network
+from stylegan.io import trees
+from stylegan.io.trees import Selection
 
 DESCRIPTIONS = ("architecture", "dataset", "config", "meta")
 
@@ -16,8 +14,8 @@ DESCRIPTIONS = ("architecture", "dataset", "config", "meta")
 def summarize(source: str, *, verify: bool) -> dict[str, Any]:
     """A folder's list of `checkpoints`, or one network's `entries`."""
     with explaining_read_errors(source):
-        if folder := checkpoints_at(source):
-            return summarize_folder(folder, verify=verify)
+        if source and not is_orbax_export(source) and (listing := summarize_folder(source, verify=verify)):
+            return listing
     return use_network(source, lambda network: _of_network(network, verify))
 
 

@@ -10,10 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from stylegan.checkpoint.arrays import parse_dtype
-from stylegan.checkpoint.errors import cause_of
-from stylegan.errors import InputError
+from stylegan.errors import InputError, cause_of
 from stylegan.interop.unpickling import StandIns, explaining_faults, unpickle
+from stylegan.io.arrays import parse_dtype
 from stylegan.locations import expand_home
 
 ZIP_START = b"PK\x03\x04"

@@ -1,15 +1,14 @@
 """Statistics on disk, under a hash of all that decides them. Whatever goes wrong here costs only time."""
 
-import contextlib
 import logging
 from pathlib import Path
 
 import safetensors.numpy
 import xxhash
 
-from stylegan.checkpoint.errors import cause_of
-from stylegan.errors import InputError
-from stylegan.files import sole_writer, write_atomically
+from stylegan.errors import cause_of
+from stylegan.io.atomic import remove_partials, write_atomically
+from stylegan.io.locks import locked
 from stylegan.locations import cache_dir
 from stylegan.metrics.statistics import Statistics
 
@@ -36,7 +35,8 @@ def write_statistics(key: str, statistics: Statistics) -> None:
     path, content = _path(key), safetensors.numpy.save(statistics._asdict())
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        with contextlib.suppress(InputError), sole_writer(path.with_suffix(".lock"), "Another is writing the same."):
+        with locked(path.with_suffix(".lock")):
+            remove_partials(path.parent, path.name)
             write_atomically(path, xxhash.xxh3_128_digest(content) + content)
     except OSError as error:
         log.warning(f"Cannot cache the statistics of the real images in {path.parent}: {cause_of(error)}.")

@@ -12,7 +12,7 @@ import numpy as np
 from stylegan import parallel, runtime
 from stylegan.console import progress
 from stylegan.errors import StyleGANError
-from stylegan.metrics.features import FeatureNetwork
+from stylegan.features import FeatureNetwork
 from stylegan.metrics.statistics import Statistics, summarise
 
 Check = Callable[[], object]

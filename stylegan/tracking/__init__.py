@@ -1,5 +1,5 @@
 """Telling the user how a run is going.
 
-The trainer talks to `journal` and `display`. The journal writes `history` and `events`, asks `health` for warnings,
-has `upkeep` keep the `report` current, and reaches each `tracker` through a `relay`.
+The trainer talks to `run_logger` and `display`. The logger writes `history` and `events`, asks `health` for warnings,
+keeps the `report` current, and feeds each `tracker` in a process of its own.
 """

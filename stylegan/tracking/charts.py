@@ -2,9 +2,10 @@
 
 import dataclasses
 import math
-from html import escape
 
 import numpy as np
+
+from stylegan.tracking.pages import render
 
 Points = list[tuple[float, float]]
 
@@ -50,25 +51,13 @@ def chart(title: str, curves: dict[str, Points], restarts: list[int], last_step:
     x = _Axis(0, max(last_step, 5), _LEFT, _RIGHT)
     may_be_log = all(name.startswith(_MAY_BE_LOGARITHMIC) for name in lines)
     y = _value_axis(np.concatenate([line[:, 1] for line in lines.values()]), may_be_log)
-    parts, legend = [], []
-    for value, place in y.ticks():
-        parts.append(f'<path class="grid" d="M{_LEFT} {place:.1f}H{_RIGHT}"/>')
-        parts.append(f'<text x="{_LEFT - 5}" y="{place + 3:.1f}" text-anchor="end">{_short(value)}</text>')
-    for value, place in x.ticks():
-        parts.append(f'<text x="{place:.1f}" y="{_HEIGHT - 5}" text-anchor="middle">{_short(value)}</text>')
-    if restarts:
-        strokes = "".join(f"M{place:.0f} {_TOP}V{_BOTTOM}" for place in np.unique(x.place(np.array(restarts)).round()))
-        parts.append(f'<path class="restart" d="{strokes}"/>')
-    for index, (name, line) in enumerate(lines.items()):
-        places = list(zip(x.place(line[:, 0]).tolist(), y.place(line[:, 1]).tolist(), strict=True))
-        points = " ".join(f"{across:.1f},{down:.1f}" for across, down in places)
-        dots = [f'<circle cx="{across:.1f}" cy="{down:.1f}" r="2"/>' for across, down in places[: _MOST_DOTS + 1]]
-        marks = "".join(dots) if len(dots) <= _MOST_DOTS else ""
-        parts.append(f'<g class="curve{index}"><polyline points="{points}"/>{marks}</g>')
-        legend.append(f'<span class="curve{index}">{escape(name)} {_short(curves[name][-1][1])}</span>')
-    return (
-        f"<figure><figcaption><b>{escape(title)}</b><br>{' '.join(legend)}</figcaption>"
-        f'<svg viewBox="0 0 {_WIDTH} {_HEIGHT}" role="img" aria-label="{escape(title)}">{"".join(parts)}</svg></figure>'
+    places = {name: np.stack([x.place(line[:, 0]), y.place(line[:, 1])], 1).round(1) for name, line in lines.items()}
+    return render(
+        "chart.html",
+        title=title,
+        curves=[{"name": name, "latest": curves[name][-1][1], "places": places[name].tolist()} for name in lines],
+        restarts=np.unique(x.place(np.array(restarts)).round().astype(int)).tolist(),
+        **{"x": x, "y": y, "width": _WIDTH, "height": _HEIGHT, "most_dots": _MOST_DOTS},
     )
 
 
@@ -84,10 +73,3 @@ def _value_axis(values: np.ndarray, may_be_log: bool) -> _Axis:
         return _Axis(low / 1.1, high * 1.1, _BOTTOM, _TOP, is_log=True)
     margin = max(0.05 * (high - low), 0.01 * abs(high)) or 1
     return _Axis(low - margin, high + margin, _BOTTOM, _TOP)
-
-
-def _short(value: float) -> str:
-    for unit, suffix in ((1e6, "M"), (1e3, "k")):
-        if unit <= abs(value) < 1e9:
-            return f"{value / unit:.3g}{suffix}"
-    return f"{value:.3g}"

@@ -1,4 +1,4 @@
-"""`events.jsonl`: what a run remembers beside its figures. That is its starts, its warnings and its diversity."""
+"""`events.jsonl`: what a run remembers beside its metrics. That is its starts, its warnings and its diversity."""
 
 import datetime
 import json

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import BinaryIO
 
-from stylegan.files import PARTIAL
+from stylegan.io.atomic import replacing
 
 Row = dict[str, float]
 
@@ -45,16 +45,10 @@ class History:
             self.append({"step": step, **scores})
         elif last | scores != last:
             # On a copy, because a kill can cut even a single write short, and this row would not be written again.
-            partial = self._path.with_name(PARTIAL.replace("*", self._path.name))
-            try:
+            with replacing(self._path, durable=True) as partial:
                 shutil.copyfile(self._path, partial)
                 os.truncate(partial, start)
                 History(partial).append(last | scores)
-                with partial.open("ab") as file:
-                    os.fsync(file.fileno())
-                partial.replace(self._path)
-            finally:
-                partial.unlink(missing_ok=True)
 
     def last(self, count: int) -> list[Row]:
         with self._reading() as file:

@@ -2,25 +2,23 @@
 
 import dataclasses
 import datetime
+import itertools
 import math
-import string
-from collections.abc import Iterable, Sequence
-from html import escape
-from importlib import resources
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import yaml
 
-from stylegan.checkpoint import stores
-from stylegan.checkpoint.folder import UNKNOWN_STEP, Folder, despite_rotation
+from stylegan.checkpoint import steps_in
 from stylegan.errors import StyleGANError
-from stylegan.files import write_atomically
+from stylegan.io.atomic import write_atomically
 from stylegan.tracking.charts import Points, chart
 from stylegan.tracking.events import Events, now
 from stylegan.tracking.gallery import Gallery
 from stylegan.tracking.health import higher_is_better
 from stylegan.tracking.history import SCORES, History, Row
+from stylegan.tracking.pages import render
 
 _ROWS_SAMPLED = 1000
 _MOST_LISTED = 20
@@ -39,7 +37,7 @@ _STILLS = {"reals.png": "Training images", "augmented.png": "Training images, au
 
 
 @dataclasses.dataclass(frozen=True)
-class Standing:
+class Status:
     step: int
     last_step: int
     is_training: bool
@@ -51,77 +49,46 @@ class Report:
         self._sections = [yaml.safe_dump(dict([each]), sort_keys=False, allow_unicode=True) for each in config.items()]
         self._checkpoint_dir = config["checkpoint"]["dir"] or folder / "checkpoints"
 
-    def write(self, standing: Standing, history: History, scored: Sequence[Row], events: Events) -> None:
+    def write(self, status: Status, history: History, scored: Sequence[Row], events: Events) -> None:
         rows, starts = history.sample(_ROWS_SAMPLED), events.of("start")[::-1]
-        template = string.Template(resources.files(__package__).joinpath("page.html").read_text("utf-8"))
-        page = template.substitute(
-            name=escape(self._folder.name),
-            standing=escape(_summary(standing, rows)),
-            warnings=_warnings(events),
-            pictures=self._pictures(standing.step),
-            classes=escape(self._classes()),
-            charts=_charts(rows, scored, events, standing.step),
+        previews = self._gallery.previews(status.step)
+        urls = self._gallery.embed([*previews.values(), *_STILLS])
+        latest_warnings = {warning["topic"]: warning for warning in events.of("warning")}
+        page = render(
+            "report.html",
+            title=self._folder.name,
+            summary=_summary(status, rows),
+            warnings=sorted(latest_warnings.values(), key=lambda warning: -warning["step"]),
+            previews=[(step, urls[name]) for step, name in previews.items() if name in urls],
+            stills=[(caption, urls[name]) for name, caption in _STILLS.items() if name in urls],
+            classes=self._class_names,
+            charts=_charts(rows, scored, events, status.step),
             scores=_scores(scored),
             checkpoints=self._checkpoints(),
-            starts=_table(["Date", "From step"], [(start.get("date"), f"{start['step']:,}") for start in starts]),
-            config="".join(f"<pre>{escape(section)}</pre>" for section in self._sections),
+            starts=[(start.get("date"), f"{start['step']:,}") for start in starts],
+            config=self._sections,
+            most_listed=_MOST_LISTED,
         )
         write_atomically(self._folder / "report.html", page.encode(errors="replace"))
 
-    def _pictures(self, last_step: int) -> str:
-        previews = self._gallery.previews(last_step)
-        urls = self._gallery.embed([*previews.values(), *_STILLS])
-        frames = [(f"Step {step:,}", urls[name]) for step, name in previews.items() if name in urls]
-        figures = [
-            f'<figure><figcaption><b>{caption}</b></figcaption><img alt="{caption}" src="{urls[name]}"></figure>'
-            for name, caption in _STILLS.items()
-            if name in urls
-        ]
-        if frames:
-            last = len(frames) - 1
-            images = "".join(
-                f'<img alt="{label}" src="{url}"{" hidden" * (index < last)}>'
-                for index, (label, url) in enumerate(frames)
-            )
-            slider = f'<input type="range" aria-label="Preview" autocomplete="off" max="{last}" value="{last}">'
-            caption = f"<figcaption><b>{frames[last][0]}</b>{slider}</figcaption>"
-            figures.insert(0, f'<figure id="previews">{caption}{images}</figure>')
-        return "".join(figures)
-
-    def _classes(self) -> str:
-        names, more = self._class_names[:_MOST_LISTED], len(self._class_names) - _MOST_LISTED
-        if not names:
-            return ""
-        ending = f" and {more:,} more" if more > 0 else ""
-        return f"A row of a preview shows one class, in this order as far as there is room: {', '.join(names)}{ending}."
-
-    def _checkpoints(self) -> str:
+    def _checkpoints(self) -> list[tuple[str, str]] | str:
+        """Each file and its step, or why they could not be listed."""
         try:
-            entries = despite_rotation(Folder(stores.store_at(self._checkpoint_dir)).entries)
+            steps = steps_in(self._checkpoint_dir)
         except (OSError, StyleGANError) as error:
-            return f"<p>They could not be listed: {escape(str(error))}</p>"
-        entries.sort(key=lambda entry: entry.name is None)  # The best stays in sight, however old it is.
-        rows = [(entry.file_name, "unknown" if entry.step == UNKNOWN_STEP else f"{entry.step:,}") for entry in entries]
-        return _table(["File", "Step"], rows)
+            return str(error)
+        return [(name, "unknown" if step is None else f"{step:,}") for name, step in steps.items()]
 
 
-def _summary(standing: Standing, rows: Sequence[Row]) -> str:
-    state = "Finished" if standing.step >= standing.last_step else "Training" if standing.is_training else "Stopped"
-    parts = [state, f"step {standing.step:,} of {standing.last_step:,}"]
+def _summary(status: Status, rows: Sequence[Row]) -> str:
+    state = "Finished" if status.step >= status.last_step else "Training" if status.is_training else "Stopped"
+    parts = [state, f"step {status.step:,} of {status.last_step:,}"]
     if last := next((row for row in reversed(rows) if "kimg" in row and "time" in row), None):
         parts += [f"{last['kimg']:,.1f} kimg", f"trained for {datetime.timedelta(seconds=round(last['time']))}"]
     return " · ".join([*parts, f"as of {now()}"])
 
 
-def _warnings(events: Events) -> str:
-    latest = {warning["topic"]: warning for warning in events.of("warning")}
-    return "".join(
-        f'<p class="warning"><b>Step {warning["step"]:,}.</b> {escape(warning["message"])}</p>'
-        for warning in sorted(latest.values(), key=lambda warning: -warning["step"])
-    )
-
-
-def _charts(rows: Sequence[Row], scored: Sequence[Row], events: Events, step: int) -> str:
+def _charts(rows: Sequence[Row], scored: Sequence[Row], events: Events, step: int) -> list[str]:
     figures = [
         (f"Score, {'higher' if higher_is_better(name) else 'lower'} is better", {name: _points(scored, name)})
         for name in _score_names(scored)
@@ -132,18 +99,21 @@ def _charts(rows: Sequence[Row], scored: Sequence[Row], events: Events, step: in
         curves = {name: _points(rows, name) for name in names}
         if any(value for points in curves.values() for _, value in points):  # A term that is turned off stays at 0.
             figures.append((title, curves))
+    known = {"step", "kimg", "time", *_score_names(rows), *itertools.chain(*_CHARTS.values())}
+    others = dict.fromkeys(name for row in rows for name in row if name not in known)  # such as a callback's
+    figures += [(name, {name: _points(rows, name)}) for name in others]
     step = max([step, *(int(row["step"]) for row in rows[-1:])])
     restarts = [start["step"] for start in events.of("start") if 0 < start["step"] <= step]
-    return "".join(chart(title, curves, restarts, step) for title, curves in figures)
+    return [chart(title, curves, restarts, step) for title, curves in figures]
 
 
-def _scores(scored: Sequence[Row]) -> str:
-    rows = []
+def _scores(scored: Sequence[Row]) -> list[tuple[str, ...]]:
+    rows: list[tuple[str, ...]] = []
     for name in _score_names(scored):
         if points := _points(scored, name):
             step, best = (max if higher_is_better(name) else min)(points, key=lambda point: point[1])
             rows.append((name, f"{points[-1][1]:.4g}", f"{best:.4g}", f"{step:,.0f}"))
-    return f"<div><h2>Scores</h2>{_table(['Score', 'Latest', 'Best', 'At step'], rows)}</div>" if rows else ""
+    return rows
 
 
 def _score_names(scored: Sequence[Row]) -> list[str]:
@@ -152,12 +122,3 @@ def _score_names(scored: Sequence[Row]) -> list[str]:
 
 def _points(rows: Sequence[Row], name: str) -> Points:
     return [(row["step"], row[name]) for row in rows if name in row and math.isfinite(row[name])]
-
-
-def _table(headings: list[str], rows: Sequence[Iterable[object]]) -> str:
-    if not rows:
-        return "<p>None yet.</p>"
-    lines = ["".join(f"<th>{heading}</th>" for heading in headings)]
-    lines += ["".join(f"<td>{escape(str(cell))}</td>" for cell in row) for row in rows[:_MOST_LISTED]]
-    more = f"<p>And {len(rows) - _MOST_LISTED:,} earlier.</p>" if len(rows) > _MOST_LISTED else ""
-    return f"<table>{''.join(f'<tr>{line}</tr>' for line in lines)}</table>{more}"

@@ -1,4 +1,4 @@
-"""TensorBoard's event files, one for each start. Only a relay's process imports tensorboardX."""
+"""TensorBoard's event files, one for each start. Only a `SubprocessTracker`'s process imports tensorboardX."""
 
 import io
 import os

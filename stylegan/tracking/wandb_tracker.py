@@ -1,4 +1,4 @@
-"""Weights & Biases. Only a relay's process imports its client."""
+"""Weights & Biases. Only a `SubprocessTracker`'s process imports its client."""
 
 import configparser
 import contextlib

@@ -16,7 +16,7 @@ from stylegan.gan.config import Hyperparameters
 from stylegan.gan.state import State
 from stylegan.gan.step import TrainingStep
 from stylegan.inference.scoring import Scorer
-from stylegan.tracking.journal import check_trackers
+from stylegan.tracking.run_logger import check_trackers
 from stylegan.training.agreement import check_same_config, check_same_data
 from stylegan.training.evaluating import evaluation_is_due
 from stylegan.training.origin import Origin

@@ -10,7 +10,6 @@ from typing import Any, Self
 
 from stylegan import parallel
 from stylegan.checkpoint import Checkpointer
-from stylegan.checkpoint.download import is_web_url, without_query
 from stylegan.config import Config, keys
 from stylegan.config.derive import fill
 from stylegan.config.schema import ModelConfig
@@ -19,6 +18,7 @@ from stylegan.data import DatasetInfo
 from stylegan.errors import InputError
 from stylegan.gan.finetune import SOURCE_ENTRIES
 from stylegan.interop import read_network
+from stylegan.io.download import is_web_url, without_query
 
 log = logging.getLogger(__name__)
 

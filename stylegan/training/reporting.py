@@ -13,7 +13,7 @@ from stylegan import images, parallel
 from stylegan.gan.state import State
 from stylegan.tracking.display import Display
 from stylegan.tracking.history import Row
-from stylegan.tracking.journal import Journal
+from stylegan.tracking.run_logger import RunLogger
 from stylegan.training import health
 
 if TYPE_CHECKING:
@@ -37,8 +37,8 @@ class Reporter:
             run, names = self._run, self._run.plan.dataset.info.class_names
             self._draw(run.folder.samples / "reals.png", run.previews.reals)
             run_id = run.meta.get("run_id")
-            self._journal = Journal(self._config, step=run.step, last_step=run.end, class_names=names, run_id=run_id)
-            self._open.enter_context(self._journal)
+            self._logger = RunLogger(self._config, step=run.step, last_step=run.end, class_names=names, run_id=run_id)
+            self._open.enter_context(self._logger)
             self._open.enter_context(self._display)
         self._started = time.monotonic()
         return self
@@ -50,7 +50,7 @@ class Reporter:
         """What the next start needs in order to go on with the same report."""
         if not parallel.is_main_process():
             return {}
-        return {"seconds": self._seconds(), "seconds_saving": self._seconds_saving, "run_id": self._journal.run_id}
+        return {"seconds": self._seconds(), "seconds_saving": self._seconds_saving, "run_id": self._logger.run_id}
 
     @parallel.first_host_only
     def after_step(self, state: State, step: int, *, must_log: bool) -> None:
@@ -62,17 +62,17 @@ class Reporter:
 
     @parallel.first_host_only
     def before_save(self) -> None:
-        self._journal.sync()
+        self._logger.sync()
 
     @parallel.first_host_only
     def after_save(self, seconds_waited: float) -> None:
         self._seconds_saving += seconds_waited
-        self._journal.saved()
+        self._logger.saved()
 
     @parallel.first_host_only
     def after_evaluation(self, step: int, scores: Row) -> None:
         log.info("Step %d: %s", step, "  ".join(f"{name} {value:.4g}" for name, value in scores.items()))
-        self._journal.amend(step, scores)
+        self._logger.amend(step, scores)
 
     @contextlib.contextmanager
     def evaluating(self) -> Iterator[None]:
@@ -105,7 +105,7 @@ class Reporter:
             "pl_mean": float(pl_mean),
             "skipped_updates": int(skipped),
         }
-        self._journal.log(row)
+        self._logger.log(row)
         seconds_a_step = (seconds - self._seconds_before) / (step - self._run.step)
         self._display.show(row, seconds_left=(self._run.end - step) * seconds_a_step)
         health.check(state, step)
@@ -118,7 +118,7 @@ class Reporter:
         if previews.augments:
             self._draw(folder.samples / "augmented.png", previews.augmented(state))
         if self._draw(folder.preview(step), fakes := previews.fakes(state)):
-            self._journal.preview(step, folder.preview(step), fakes, previews.reals)
+            self._logger.preview(step, folder.preview(step), fakes, previews.reals)
 
     def _draw(self, path: Path, cells: np.ndarray) -> bool:
         """A picture is not worth the run. Whether a full disk ends it is for the checkpoints to decide."""

@@ -14,7 +14,8 @@ from stylegan.checkpoint import Checkpointer
 from stylegan.config import Config
 from stylegan.config.loading import to_yaml
 from stylegan.errors import InputError, StyleGANError
-from stylegan.files import PARTIAL, sole_writer, write_atomically
+from stylegan.io.atomic import remove_partials, write_atomically
+from stylegan.io.locks import locked
 from stylegan.tracking.history import History
 from stylegan.training.origin import Progress
 
@@ -69,7 +70,7 @@ class RunFolder:
             if parallel.is_main_process():
                 with self._explaining_write_errors(InputError):
                     self.samples.mkdir(parents=True, exist_ok=True)
-                    held.enter_context(sole_writer(self.path / ".lock", refusal))
+                    held.enter_context(locked(self.path / ".lock", refusal=refusal))
             held.enter_context(self.checkpoints)
             yield
 
@@ -85,8 +86,8 @@ class RunFolder:
                 log.info("Your own config.yaml is kept as %s.", copy)
             write_atomically(self._config_file, _HEADER + to_yaml(_with_absolute_checkpoints(config)).encode())
             self.history.continue_from(step)
-            for partial in (*self.path.glob(PARTIAL), *self.samples.glob(PARTIAL)):
-                partial.unlink()
+            remove_partials(self.path)
+            remove_partials(self.samples)
 
     @parallel.first_host_only
     def go_back(self, step: int) -> None:

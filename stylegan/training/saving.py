@@ -8,8 +8,7 @@ from typing import Any
 import jax
 
 from stylegan import parallel
-from stylegan.checkpoint import Checkpointer
-from stylegan.checkpoint.snapshot import check_replicas
+from stylegan.checkpoint import Checkpointer, check_replicas
 from stylegan.gan.state import State
 from stylegan.training import health
 from stylegan.training.plan import Plan

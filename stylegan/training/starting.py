@@ -7,8 +7,7 @@ import jax
 import numpy as np
 
 from stylegan import parallel
-from stylegan.checkpoint import Checkpointer
-from stylegan.checkpoint.index import HEADER_KEYS
+from stylegan.checkpoint import HEADER_KEYS, Checkpointer
 from stylegan.errors import InputError
 from stylegan.gan.finetune import with_weights_of
 from stylegan.gan.initialization import initial_state, state_template

@@ -13,10 +13,11 @@ import s3fs
 from moto.server import DomainDispatcherApplication, create_backend_app
 from werkzeug.serving import make_server
 
-from stylegan.checkpoint import Checkpointer, StorageError, get_latest_checkpoint, object_store, read_checkpoint
+from stylegan.checkpoint import Checkpointer, StorageError, get_latest_checkpoint, read_checkpoint
 from stylegan.cli.inspect import inspect
 from stylegan.errors import InputError
 from stylegan.interop import read_network
+from stylegan.io import object_store
 
 PART_SIZE = 5 * 2**20  # The least that S3 allows.
 THREE_PARTS = {"weights": np.arange(3 * 2**20, dtype=np.float32)}

@@ -26,7 +26,7 @@ def stop_in_the_middle_of_a_save(writer, folder):
     while True:
         writer.send_signal(signal.SIGSTOP)
         time.sleep(0.02)
-        if list(folder.glob(".*.tmp")):
+        if list(folder.glob(".*.partial")):
             return
         writer.send_signal(signal.SIGCONT)
         time.sleep(0.003)
@@ -35,7 +35,7 @@ def stop_in_the_middle_of_a_save(writer, folder):
 
 def assert_resumes(folder, last_confirmed):
     with Checkpointer(folder) as checkpointer:
-        assert not list(folder.glob(".*.tmp"))
+        assert not list(folder.glob(".*.partial"))
         restored = checkpointer.restore()
     assert restored.step >= last_confirmed
     assert (restored.extras["weights"] == restored.step).all()
@@ -55,7 +55,7 @@ def test_a_live_writer_locks_others_out_and_a_killed_one_leaves_a_folder_that_re
     writer.kill()
     writer.wait()
     assert read_checkpoint(tmp_path)["step"] >= confirmed
-    assert list(tmp_path.glob(".*.tmp"))
+    assert list(tmp_path.glob(".*.partial"))
     assert_resumes(tmp_path, confirmed)
 
 

@@ -15,7 +15,7 @@ from stylegan.networks.architecture import Architecture
 from stylegan.networks.compute import Compute
 from stylegan.networks.convolution import Convolutions
 from stylegan.networks.generator import Generator
-from stylegan.networks.initial import initial_parameters
+from stylegan.networks.initial import declared_values, initial_parameters
 
 TRAINED = Path(__file__).parents[1] / "fixtures" / "format1" / "run"  # 8×8 RGB, with the classes daisy and rose
 UNTRAINED = {
@@ -54,8 +54,9 @@ def save_untrained(folder, **fields):
     rng = np.random.default_rng(0)
     noise = [rng.standard_normal((1, *shape), np.float32) for shape in architecture.noise_shapes]
     inputs = np.zeros((1, architecture.z_dim)), np.zeros((1, architecture.label_dim)), noise
-    shapes = jax.eval_shape(Generator(architecture, Compute(Convolutions())).init, jax.random.key(0), *inputs)
-    params = initial_parameters(shapes["params"], rng)
+    init = jax.jit(lambda: Generator(architecture, Compute(Convolutions())).init(jax.random.key(0), *inputs))
+    declared = jax.device_get(jax.jit(lambda: declared_values(init()))())
+    params = initial_parameters(jax.eval_shape(init)["params"], declared, rng)
     for block in params["synthesis"].values():  # Let the noise show, and keep most pixels within range.
         block["conv1"]["noise_strength"] += 0.1
         block["torgb"]["weight"] *= 0.25

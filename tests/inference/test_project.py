@@ -8,10 +8,10 @@ from PIL import Image
 from stylegan.checkpoint import Checkpointer
 from stylegan.cli import main
 from stylegan.data import read_image
+from stylegan.features import FeatureNetwork
 from stylegan.images import save_png
 from stylegan.inference import projection
 from stylegan.inference.sampler import WEIGHTS
-from stylegan.metrics import FeatureNetwork
 from tests.inference.pixels import distance, psnr, read
 
 

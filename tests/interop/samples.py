@@ -12,7 +12,7 @@ from unittest import mock
 
 import numpy as np
 
-from stylegan.checkpoint import trees
+from stylegan.io import trees
 
 HERE = Path(__file__).parent
 RUN = HERE.parent / "fixtures" / "format1" / "run"

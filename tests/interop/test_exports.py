@@ -12,11 +12,12 @@ import pytest
 import safetensors.numpy
 
 import stylegan
-from stylegan.checkpoint import Checkpointer, DamagedCheckpointError, NewerFormatError, read_checkpoint, trees
+from stylegan.checkpoint import Checkpointer, DamagedCheckpointError, NewerFormatError, read_checkpoint
 from stylegan.cli import main
 from stylegan.errors import InputError
 from stylegan.interop import export_network, manifest, orbax_export, read_network
 from stylegan.interop.summary import summarize
+from stylegan.io import trees
 from tests.interop.samples import EMA, HERE, NVIDIA, ORBAX, RUN, SAFETENSORS, assert_identical, flipped
 
 

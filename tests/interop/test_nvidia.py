@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from stylegan.checkpoint import trees
 from stylegan.cli import main
 from stylegan.interop import read_network
+from stylegan.io import trees
 from stylegan.networks.architecture import Architecture
 from stylegan.networks.compute import Compute
 from stylegan.networks.discriminator import Discriminator

@@ -9,11 +9,11 @@ from PIL import Image
 from stylegan import parallel
 from stylegan.checkpoint import read_checkpoint
 from stylegan.config.data import DataConfig
-from stylegan.config.watching import EvalConfig
+from stylegan.config.evaluation import EvalConfig
 from stylegan.data import open_dataset
+from stylegan.features import FeatureNetwork
 from stylegan.inference.sampler import WEIGHTS, Sampler
 from stylegan.inference.scoring import Scorer
-from stylegan.metrics import FeatureNetwork
 from stylegan.networks.architecture import Architecture
 from stylegan.networks.compute import Compute
 

@@ -3,7 +3,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from stylegan.metrics import judge, load_features
+from stylegan.features import load_features
+from stylegan.metrics import evaluator
 from tests.metrics import cheap
 
 
@@ -32,7 +33,7 @@ def cache(tmp_path, monkeypatch):
 
 @pytest.fixture
 def cheap_features(monkeypatch):
-    monkeypatch.setattr(judge, "load_features", cheap.load_features)
+    monkeypatch.setattr(evaluator, "load_features", cheap.load_features)
 
 
 @pytest.fixture

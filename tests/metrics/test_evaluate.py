@@ -55,8 +55,8 @@ def test_images_of_any_size_are_scored_whole_or_in_part(evaluate, cheap_features
     [
         ("", "Give one thing to score"),
         ("--network RUN --images reals", "Give one thing to score"),
-        ("--network RUN --metrics fid,is", "--metrics has 'is'. Input should be 'fid', 'kid' or 'pr'."),
-        ("--network RUN --samples 3", "--samples has 3"),
+        ("--network RUN --metrics fid,is", "--metrics is 'is', but it should be 'fid', 'kid' or 'pr'."),
+        ("--network RUN --samples 3", "--samples is 3"),
         ("--network RUN --samples 99999999999", "too many to score"),
         ("--network RUN --resolution 16", "--resolution is 16, but the generator's images have 8"),
         ("--network RUN --data reals/rose", "takes 2 classes or label values, but reals/rose has no labels"),
@@ -66,7 +66,7 @@ def test_images_of_any_size_are_scored_whole_or_in_part(evaluate, cheap_features
         ("--images nowhere", "There is no data at nowhere"),
         ("--images reals --samples 23", "--samples is 23, but reals has only 22 images"),
         ("--images reals --precision float16", "Leave it out with --images"),
-        ("--images reals --background nocolour", "--background has 'nocolour'"),
+        ("--images reals --background nocolour", "--background: 'nocolour'"),
     ],
 )
 def test_a_mistake_gets_one_message_and_exit_2(data, tmp_path, capsys, flags, message):

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 import safetensors.numpy
 
-from stylegan.metrics import inception as inception_v3
-from stylegan.metrics import load_features
+from stylegan.features import inception as inception_v3
+from stylegan.features import load_features
 from tests.metrics import seeded
 
 

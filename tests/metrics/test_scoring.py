@@ -115,17 +115,17 @@ jax.distributed.initialize(
     address, 2, int(rank), cluster_detection_method="deactivate", coordinator_bind_address=address
 )
 from stylegan import parallel
-from stylegan.metrics import extraction, judge
+from stylegan.metrics import evaluator, extraction
 from tests.metrics import cheap
 
 # The hosts' shares of a block need unequal numbers of batches, and one has no share of the reals' last block.
-judge.load_features, extraction._BLOCK = cheap.load_features, 21
+evaluator.load_features, extraction._BLOCK = cheap.load_features, 21
 trained, results = cheap.Trained(), []
 scorer = trained.scorer(data)
 for forgetful in (None, None, "0", "1"):
     if forgetful == rank:
         shutil.rmtree(os.environ["STYLEGAN_CACHE"] + "/statistics")
-    checks, scorer._judge._remembered = [], None
+    checks, scorer._evaluator._remembered = [], None
     scores = scorer.score(trained.weights, lambda: checks.append(parallel.on_every_host(len(checks))))
     assert all(mine == theirs for mine, theirs in checks)
     results.append([scores, len(checks)])

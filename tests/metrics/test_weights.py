@@ -12,9 +12,9 @@ import pytest
 import safetensors.numpy
 
 from stylegan.errors import InputError
-from stylegan.metrics import dinov2 as vit
-from stylegan.metrics import load_features
-from stylegan.metrics.weights import Published, read_weights
+from stylegan.features import dinov2 as vit
+from stylegan.features import load_features
+from stylegan.features.weights import Published, read_weights
 
 SHAPES = {"kernel": (2, 3)}
 CONTENT = safetensors.numpy.save({"kernel": np.ones((2, 3), np.float16)})

@@ -8,7 +8,7 @@ import numpy as np
 
 from stylegan import Config, images
 from stylegan.tracking.history import History
-from stylegan.tracking.journal import Journal
+from stylegan.tracking.run_logger import RunLogger
 from tests.tiny import PATIENCE_SECONDS
 
 FID = "fid/dinov2-small/2000"
@@ -35,12 +35,14 @@ class Run:
 
     def start(self, step=0, *, last_step=10**7, class_names=(), run_id=None, **sections):
         self.history.continue_from(step)
-        return Journal(self.config(**sections), step=step, last_step=last_step, class_names=class_names, run_id=run_id)
+        return RunLogger(
+            self.config(**sections), step=step, last_step=last_step, class_names=class_names, run_id=run_id
+        )
 
-    def preview(self, journal, step, fakes):
+    def preview(self, logger, step, fakes):
         path = self.samples / f"step{step:07d}.png"
         images.save_png(path, images.grid(fakes))
-        journal.preview(step, path, fakes, pictures(0))
+        logger.preview(step, path, fakes, pictures(0))
 
     def rows(self):
         return [json.loads(line) for line in self.metrics.read_text().splitlines()]

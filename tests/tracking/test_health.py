@@ -16,42 +16,42 @@ def warned_at(run):
     return [event["step"] for event in events if event["kind"] == "warning"]
 
 
-def log(journal, first, last, changes=None):
+def log(logger, first, last, changes=None):
     for step in range(first, last + 1, 50):
-        journal.log(row(step, changes))
+        logger.log(row(step, changes))
 
 
 @pytest.mark.parametrize(("trouble", "words"), [(WON, "discriminator has won"), (HIGH_P, "p has stayed near 1")])
 def test_lasting_trouble_is_named_once_in_a_while_and_shown_in_the_report(run, caplog, trouble, words):
-    with run.start() as journal:
-        log(journal, 50, 7000, trouble)
+    with run.start() as logger:
+        log(logger, 50, 7000, trouble)
     assert warned_at(run) == [1000, 6000] and caplog.text.count(words) == 2 and "train.r1_gamma" in caplog.text
     assert run.page().text.count(words) == 1
 
 
 def test_the_first_steps_a_bad_moment_and_a_fixed_p_are_no_cause_for_alarm(run, caplog):
-    with run.start() as journal:
+    with run.start() as logger:
         for step in range(10, 500, 10):
-            journal.log(row(step, WON | HIGH_P))
-            journal.amend(step, {FID: float(step)})
-            run.preview(journal, step, ALIKE)
-        log(journal, 500, 2000, {"augment/p": 0.5})
-        log(journal, 2050, 2150, WON | HIGH_P)
-    with run.start(2150, augment={"mode": "fixed", "p": 1}) as journal:
-        log(journal, 2200, 4000, {"augment/p": 1.0})
+            logger.log(row(step, WON | HIGH_P))
+            logger.amend(step, {FID: float(step)})
+            run.preview(logger, step, ALIKE)
+        log(logger, 500, 2000, {"augment/p": 0.5})
+        log(logger, 2050, 2150, WON | HIGH_P)
+    with run.start(2150, augment={"mode": "fixed", "p": 1}) as logger:
+        log(logger, 2200, 4000, {"augment/p": 1.0})
     assert not caplog.records
 
 
 def test_restarts_neither_hide_trouble_nor_repeat_the_warning(run):
     for step in range(1000, 2000, 100):
-        with run.start(step) as journal:
-            log(journal, step + 50, step + 100, WON)
+        with run.start(step) as logger:
+            log(logger, step + 50, step + 100, WON)
     assert warned_at(run) == [1500]
 
 
 def test_going_back_withdraws_the_later_warnings(run):
-    with run.start() as journal:
-        log(journal, 50, 1000, WON)
+    with run.start() as logger:
+        log(logger, 50, 1000, WON)
     assert "has won" in run.page().text
     with run.start(100):
         pass
@@ -73,10 +73,10 @@ def test_going_back_withdraws_the_later_warnings(run):
 )
 def test_a_score_that_keeps_worsening_is_noticed_across_restarts(run, caplog, name, values, is_worsening):
     for index, value in enumerate(values):
-        with run.start(1000 * index) as journal:
+        with run.start(1000 * index) as logger:
             if index:
-                journal.amend(1000 * index, {name: values[index - 1]})
-            journal.amend(1000 * (index + 1), {name: value})
+                logger.amend(1000 * index, {name: values[index - 1]})
+            logger.amend(1000 * (index + 1), {name: value})
     assert warned_at(run) == ([5000] if is_worsening else [])
     assert (f"Its best was {values[1]}, at step 2000" in caplog.text) == is_worsening
 
@@ -84,8 +84,8 @@ def test_a_score_that_keeps_worsening_is_noticed_across_restarts(run, caplog, na
 @pytest.mark.parametrize(("before", "step"), [(pictures(2), 3000), (ALIKE, 5000)], ids=["collapsed", "never varied"])
 def test_samples_that_look_alike_are_noticed_across_restarts(run, caplog, before, step):
     for index, fakes in enumerate([before, *[ALIKE] * 4]):
-        with run.start(1000 * index) as journal:
-            run.preview(journal, 1000 * (index + 1), fakes)
+        with run.start(1000 * index) as logger:
+            run.preview(logger, 1000 * (index + 1), fakes)
     assert warned_at(run) == [step] and "look alike" in caplog.text
 
 

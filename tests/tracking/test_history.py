@@ -41,13 +41,13 @@ def test_a_long_history_is_sampled_evenly_and_loses_no_score(run):
 
 
 def test_scores_join_their_row_however_often_they_are_given(run):
-    with run.start() as journal:
-        journal.log(row(10))
-        journal.amend(10, {FID: np.float32(3)})
-        journal.amend(15, {FID: 2.0})
+    with run.start() as logger:
+        logger.log(row(10))
+        logger.amend(10, {FID: np.float32(3)})
+        logger.amend(15, {FID: 2.0})
     once = run.metrics.read_bytes()
-    with run.start(15) as journal:
-        journal.amend(15, {FID: 2.0})
+    with run.start(15) as logger:
+        logger.amend(15, {FID: 2.0})
     assert run.metrics.read_bytes() == once
     assert run.rows() == [row(10, {FID: 3.0}), {"step": 15, FID: 2.0}]
 

@@ -9,7 +9,7 @@ from PIL import Image
 
 from stylegan import images
 from stylegan.checkpoint import Checkpointer
-from stylegan.tracking import upkeep
+from stylegan.tracking import throttled_worker
 from stylegan.tracking.charts import chart
 from stylegan.tracking.gallery import MOST_PREVIEWS
 from tests.tiny import PATIENCE_SECONDS
@@ -22,15 +22,15 @@ def decoded(image):
 
 def test_the_report_shows_the_whole_run_and_needs_no_other_file(run):
     images.save_png(run.samples / "reals.png", images.grid(pictures(0)))
-    with run.start(last_step=40) as journal:
+    with run.start(last_step=40) as logger:
         for step in (10, 20, 30):
-            journal.log(row(step))
-            journal.amend(step, {FID: 100 / step})
-            run.preview(journal, step, pictures(step))
+            logger.log(row(step))
+            logger.amend(step, {FID: 100 / step})
+            run.preview(logger, step, pictures(step))
     assert "Stopped · step 30 of 40" in run.page().text
-    with run.start(10, last_step=20, train={"lr": 0.125}) as journal, Checkpointer(run.path / "checkpoints") as saver:
-        journal.log(row(20))
-        journal.amend(20, {FID: 12.5})
+    with run.start(10, last_step=20, train={"lr": 0.125}) as logger, Checkpointer(run.path / "checkpoints") as saver:
+        logger.log(row(20))
+        logger.amend(20, {FID: 12.5})
         saver.save(20, {"weights": np.zeros(3)})
 
     page = run.page()
@@ -80,19 +80,19 @@ def test_a_curve_is_drawn_against_its_axis():
 
 def test_many_requests_cost_one_rewrite_and_closing_one_more():
     done = threading.Semaphore(0)
-    keeper = upkeep.Upkeep(done.release)
-    keeper.start()
+    worker = throttled_worker.ThrottledWorker(done.release)
+    worker.start()
     assert done.acquire(timeout=PATIENCE_SECONDS)
     for _ in range(1000):
-        keeper.request()
-    keeper.close(PATIENCE_SECONDS)
+        worker.request()
+    worker.close(PATIENCE_SECONDS)
     assert [done.acquire(blocking=False) for _ in range(2)] == [True, False]
 
 
 def test_the_report_is_rewritten_while_the_run_goes_on(run, monkeypatch):
-    monkeypatch.setattr(upkeep, "_LEAST_PAUSE_SECONDS", 0)
-    monkeypatch.setattr(upkeep, "_SHARE_OF_TIME", 1)
-    with run.start() as journal:
+    monkeypatch.setattr(throttled_worker, "_LEAST_PAUSE_SECONDS", 0)
+    monkeypatch.setattr(throttled_worker, "_SHARE_OF_TIME", 1)
+    with run.start() as logger:
         for step in (10, 20):
-            journal.log(row(step))
+            logger.log(row(step))
             wait_until(lambda: (run.path / "report.html").exists() and f"Training · step {step} " in run.page().text)  # noqa: B023

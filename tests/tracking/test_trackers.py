@@ -13,24 +13,24 @@ import pytest
 from PIL import Image
 
 from stylegan import InputError, images
-from stylegan.tracking import journal as journals
-from stylegan.tracking.journal import check_trackers
+from stylegan.tracking import run_logger
+from stylegan.tracking.run_logger import check_trackers
 from tests.tiny import PATIENCE_SECONDS, environment
 from tests.tracking.runs import FID, pictures, row, wait_until
 
 
 @pytest.fixture
 def patient(monkeypatch):
-    monkeypatch.setattr(journals, "_CLOSING_SECONDS_WHEN_STOPPED", PATIENCE_SECONDS)
+    monkeypatch.setattr(run_logger, "_CLOSING_SECONDS_WHEN_STOPPED", PATIENCE_SECONDS)
 
 
-def relays():
-    return [child for child in psutil.Process().children() if is_relay(child)]
+def subprocesses():
+    return [child for child in psutil.Process().children() if is_tracker(child)]
 
 
-def is_relay(process):
+def is_tracker(process):
     try:
-        return "stylegan.tracking.relay" in process.cmdline()
+        return "stylegan.tracking.subprocess_tracker" in process.cmdline()
     except psutil.NoSuchProcess:
         return False
 
@@ -38,12 +38,12 @@ def is_relay(process):
 def two_starts(run, **log):
     """The first gets to step 30, and the second replays from step 10."""
     for start, steps, loss in ((0, (10, 20, 30), 1.0), (10, (20, 30, 40), 2.0)):
-        with run.start(start, log=log, seed=start) as journal:
+        with run.start(start, log=log, seed=start) as logger:
             for step in steps:
-                journal.log(row(step, {"loss/G": loss}))
-            journal.amend(step, {FID: 7.5})
-            run.preview(journal, step, pictures(step))
-    return journal.run_id
+                logger.log(row(step, {"loss/G": loss}))
+            logger.amend(step, {FID: 7.5})
+            run.preview(logger, step, pictures(step))
+    return logger.run_id
 
 
 def wandb_records(path):
@@ -112,12 +112,12 @@ def test_tensorboard_gets_config_scalars_previews_and_where_to_forget_from(run, 
 def test_what_a_killed_trainer_had_sent_is_still_written(run):
     script = f"""
 import os, pathlib, signal, time
-from stylegan.tracking.relay import Relay, Start
+from stylegan.tracking.subprocess_tracker import SubprocessTracker, Start
 from stylegan.tracking.tensorboard_tracker import TensorBoardTracker
-relay = Relay(TensorBoardTracker, Start({str(run.path)!r}, "id", 0, {{}}))
-relay.scalars(10, {{"loss/G": 3.0}})
+tracker = SubprocessTracker(TensorBoardTracker, Start({str(run.path)!r}, "id", 0, {{}}))
+tracker.scalars(10, {{"loss/G": 3.0}})
 while not any(pathlib.Path({str(run.path)!r}).glob("tensorboard/*")):
-    relay.scalars(20, {{}})
+    tracker.scalars(20, {{}})
     time.sleep(0.05)
 os.kill(os.getpid(), signal.SIGKILL)
 """
@@ -129,33 +129,33 @@ os.kill(os.getpid(), signal.SIGKILL)
 @pytest.mark.slow
 def test_a_tracker_that_cannot_start_costs_one_warning_with_its_reason(run, patient, caplog):
     (run.path / "tensorboard").touch()
-    with run.start(log={"tensorboard": True}) as journal:
-        journal.log(row(10))
+    with run.start(log={"tensorboard": True}) as logger:
+        logger.log(row(10))
     (warning,) = caplog.messages
     assert "TensorBoard" in warning and "File exists" in warning and run.rows() == [row(10)]
 
 
 def test_a_tracker_that_crashes_costs_one_warning(run, caplog):
-    with run.start(log={"tensorboard": True}) as journal:
-        wait_until(relays)
-        (relay,) = relays()
-        relay.kill()
-        wait_until(lambda: journal.amend(10, {FID: 1.0}) or caplog.records)
-        journal.log(row(20))
+    with run.start(log={"tensorboard": True}) as logger:
+        wait_until(subprocesses)
+        (tracker,) = subprocesses()
+        tracker.kill()
+        wait_until(lambda: logger.amend(10, {FID: 1.0}) or caplog.records)
+        logger.log(row(20))
     (warning,) = caplog.messages
     assert "TensorBoard" in warning and "status -9" in warning and run.rows()[-1] == row(20)
 
 
 def test_a_tracker_that_hangs_holds_up_neither_training_nor_leaving(run, monkeypatch):
-    monkeypatch.setattr(journals, "_CLOSING_SECONDS_WHEN_STOPPED", 0.1)
-    with run.start(log={"tensorboard": True}) as journal:
-        wait_until(relays)
-        (relay,) = relays()
-        relay.suspend()
+    monkeypatch.setattr(run_logger, "_CLOSING_SECONDS_WHEN_STOPPED", 0.1)
+    with run.start(log={"tensorboard": True}) as logger:
+        wait_until(subprocesses)
+        (tracker,) = subprocesses()
+        tracker.suspend()
         for step in range(1, 2001):  # Far more than a pipe holds.
-            journal.log(row(step))
-    assert relay.status() == psutil.STATUS_STOPPED
-    relay.kill()
+            logger.log(row(step))
+    assert tracker.status() == psutil.STATUS_STOPPED
+    tracker.kill()
     assert len(run.rows()) == 2000
 
 

@@ -144,7 +144,7 @@ def test_a_full_disk_warns_and_then_ends_the_run_with_the_checkpoints_whole(resu
     assert status == 1
     assert "Will try again" in printed and "File too large" in printed
     assert resumable.checkpoint(20).read_bytes() == finished.checkpoint(20).read_bytes()
-    assert resumable.steps_saved() == [14, 20] and not list(resumable.run.rglob("*.tmp"))
+    assert resumable.steps_saved() == [14, 20] and not list(resumable.run.rglob("*.partial"))
 
 
 def test_a_run_folder_that_cannot_be_made_is_named(workplace):

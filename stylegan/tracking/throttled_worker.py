@@ -9,10 +9,10 @@ _MOST_PAUSE_SECONDS = 300  # The first time may be far slower than the rest, wit
 _SHARE_OF_TIME = 0.003
 
 
-class Upkeep:
+class ThrottledWorker:
     def __init__(self, job: Callable[[], None]) -> None:
         self._job, self._outdated, self._closing = job, threading.Event(), threading.Event()
-        self._thread = threading.Thread(target=self._work, name="upkeep", daemon=True)
+        self._thread = threading.Thread(target=self._work, name="throttled worker", daemon=True)
 
     def start(self) -> None:
         self._outdated.set()

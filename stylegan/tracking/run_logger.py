@@ -16,11 +16,11 @@ from stylegan.errors import InputError
 from stylegan.tracking.events import Events
 from stylegan.tracking.health import WINDOW_STEPS, Concern, Health, diversity
 from stylegan.tracking.history import History, Row
-from stylegan.tracking.relay import Relay
-from stylegan.tracking.report import Report, Standing
+from stylegan.tracking.report import Report, Status
+from stylegan.tracking.subprocess_tracker import SubprocessTracker
 from stylegan.tracking.tensorboard_tracker import TensorBoardTracker
+from stylegan.tracking.throttled_worker import ThrottledWorker
 from stylegan.tracking.tracker import Start, Tracker
-from stylegan.tracking.upkeep import Upkeep
 from stylegan.tracking.wandb_tracker import WandbTracker, is_logged_in
 
 log = logging.getLogger(__name__)
@@ -38,7 +38,7 @@ def check_trackers(config: Config) -> None:
         )
 
 
-class Journal:
+class RunLogger:
     """One start of a run, as a context manager. The history must already end at `step`.
 
     Args:
@@ -53,10 +53,10 @@ class Journal:
         self._history, self._events = History(self._folder / "metrics.jsonl"), Events(self._folder / "events.jsonl")
         self._settings = config.model_dump(mode="json")
         self._report = Report(self._folder, self._settings, list(class_names or ()))
-        self._upkeep = Upkeep(self._write_report)
+        self._worker = ThrottledWorker(self._write_report)
         self._health = Health(config, [], {})
         self._scored: list[Row] = []
-        self._trackers: dict[str, Relay] = {}
+        self._trackers: dict[str, SubprocessTracker] = {}
         self._failures: dict[str, str] = {}  # The cause, by task.
         with self._sparing_the_run("read events.jsonl"):
             self._events.load()
@@ -75,18 +75,18 @@ class Journal:
         if self._config.log.tensorboard:
             self._start_tracker("TensorBoard", TensorBoardTracker)
         with self._sparing_the_run("write report.html"):
-            self._upkeep.start()
+            self._worker.start()
         return self
 
     def __exit__(self, *_: object) -> None:
         self._is_open = False
         patience = _CLOSING_SECONDS_WHEN_FINISHED if self._step >= self._last_step else _CLOSING_SECONDS_WHEN_STOPPED
         deadline = time.monotonic() + patience
-        self._tell_trackers(Relay.close)
-        self._upkeep.close(patience)
-        for name, relay in self._trackers.items():
+        self._tell_trackers(SubprocessTracker.close)
+        self._worker.close(patience)
+        for name, tracker in self._trackers.items():
             with self._sparing_the_run(f"report to {name}"):
-                if not relay.wait(max(deadline - time.monotonic(), 0)):
+                if not tracker.wait(max(deadline - time.monotonic(), 0)):
                     log.info("%s is finishing in the background.", name)
 
     def log(self, row: Row) -> None:
@@ -129,11 +129,11 @@ class Journal:
 
     def saved(self) -> None:
         """A checkpoint was saved."""
-        self._upkeep.request()
+        self._worker.request()
 
     def _reach(self, step: int) -> None:
         self._step = step
-        self._upkeep.request()
+        self._worker.request()
 
     def _warn(self, step: int, concerns: list[Concern]) -> None:
         for concern in concerns:
@@ -142,16 +142,18 @@ class Journal:
                 self._events.add("warning", step, topic=concern.topic, message=concern.message)
 
     def _write_report(self) -> None:
-        """This runs in the upkeep's thread."""
+        """This runs in the worker's thread."""
         with self._sparing_the_run("write report.html"):
-            standing = Standing(self._step, self._last_step, self._is_open)
-            self._report.write(standing, self._history, self._scored, self._events)
+            status = Status(self._step, self._last_step, self._is_open)
+            self._report.write(status, self._history, self._scored, self._events)
 
     def _start_tracker(self, name: str, kind: type[Tracker]) -> None:
         with self._sparing_the_run(f"report to {name}"):
-            self._trackers[name] = Relay(kind, Start(str(self._folder), self.run_id, self._step, self._settings))
+            self._trackers[name] = SubprocessTracker(
+                kind, Start(str(self._folder), self.run_id, self._step, self._settings)
+            )
 
-    def _tell_trackers(self, call: Callable[[Relay], None]) -> None:
+    def _tell_trackers(self, call: Callable[[SubprocessTracker], None]) -> None:
         """A tracker that fails is left out until the next start."""
         for name, tracker in list(self._trackers.items()):
             with self._sparing_the_run(f"report to {name}"):

@@ -1,4 +1,4 @@
-"""The sections of the config that say how a run is watched: its logs and its evaluation."""
+"""The section of the config that says how a generator is scored."""
 
 from typing import Annotated, Literal, Self
 
@@ -9,21 +9,6 @@ from stylegan.config.section import CommaSeparated, Location, Section
 Metric = Literal["fid", "kid", "pr"]
 Score = Literal["fid", "kid", "precision", "recall"]
 Features = Literal["inception", "dinov2-small"]
-
-
-class LogConfig(Section):
-    """What to report."""
-
-    every_steps: PositiveInt = 10
-    """Steps between lines of metrics.jsonl."""
-    preview_steps: PositiveInt = 250
-    """Steps between preview grids."""
-    wandb: Literal["disabled", "offline", "online"] = "disabled"
-    """Report to Weights & Biases. offline writes its files in the run folder, to sync later."""
-    wandb_project: Annotated[str, Field(min_length=1)] = "stylegan2-flax"
-    """The wandb project."""
-    tensorboard: bool = False
-    """Write TensorBoard's event files in the run folder."""
 
 
 class EvalConfig(Section):

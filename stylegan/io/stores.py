@@ -1,17 +1,16 @@
-"""Where a folder of checkpoints lies: on a disk, or in an object store. Every failure is an OSError."""
+"""Where a folder lies: on a disk, or in an object store. Every failure is an OSError."""
 
 import contextlib
-import errno
 import io
 import os
 import re
-import secrets
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Protocol
 
 from stylegan.errors import InputError
-from stylegan.files import sole_writer
+from stylegan.io.atomic import make_directory, remove_partials, replacing, sync_directory
+from stylegan.io.locks import locked
 from stylegan.locations import expand_home
 
 WRITEBACK_BYTES = 16 * 2**20
@@ -57,7 +56,7 @@ def is_remote(location: Location) -> bool:
 def store_at(location: Location) -> Store:
     if not is_remote(location):
         return DiskStore(Path(location))
-    from stylegan.checkpoint.object_store import ObjectStore  # fsspec is slow to import.
+    from stylegan.io.object_store import ObjectStore  # fsspec is slow to import.
 
     return ObjectStore(os.fspath(location))
 
@@ -91,40 +90,30 @@ class DiskStore:
         return (self._directory / name).open("rb")
 
     def write(self, name: str, pieces: Pieces) -> None:
-        _make_directory(self._directory)
-        temporary = self._directory / f".{name}.{secrets.token_hex(4)}.tmp"
-        try:
-            with temporary.open("xb") as file:
-                _write_and_sync(file, pieces)
-            temporary.replace(self._directory / name)
-        except BaseException:
-            with contextlib.suppress(OSError):
-                temporary.unlink()
-            raise
-        _sync_directory(self._directory)
+        make_directory(self._directory)
+        with replacing(self._directory / name, durable=True) as partial, partial.open("xb") as file:
+            _write_with_writeback(file, pieces)
 
     def move(self, name: str, new_name: str) -> None:
         destination = self._directory / new_name
-        _make_directory(destination.parent)
+        make_directory(destination.parent)
         (self._directory / name).rename(destination)
-        _sync_directory(destination.parent)
-        _sync_directory(self._directory)
+        sync_directory(destination.parent)
+        sync_directory(self._directory)
 
     def delete(self, name: str) -> None:
         (self._directory / name).unlink(missing_ok=True)
 
     @contextlib.contextmanager
     def claim(self, prefix: str) -> Iterator[None]:
-        _make_directory(self._directory)
+        make_directory(self._directory)
         refusal = f"Another run is writing checkpoints to {self.root}. Stop it first, or use another folder."
-        with sole_writer(self._directory / f".{prefix}.lock", refusal):
-            temporary = re.compile(rf"\.{re.escape(prefix)}_[^_]+\.pickle\.[0-9a-f]{{8}}\.tmp")
-            for name in filter(temporary.fullmatch, self.names()):
-                self.delete(name)
+        with locked(self._directory / f".{prefix}.lock", refusal=refusal):
+            remove_partials(self._directory, rf"{re.escape(prefix)}_[^_]+\.pickle")
             yield
 
 
-def _write_and_sync(file: io.BufferedWriter, pieces: Pieces) -> None:
+def _write_with_writeback(file: io.BufferedWriter, pieces: Pieces) -> None:
     sent = 0
     for piece in pieces:
         file.write(piece)
@@ -132,27 +121,3 @@ def _write_and_sync(file: io.BufferedWriter, pieces: Pieces) -> None:
             # Linux takes this as the cue to start writing, so the disk works while the next pieces are hashed.
             os.posix_fadvise(file.fileno(), sent, file.tell() - sent, os.POSIX_FADV_DONTNEED)
             sent = file.tell()
-    file.flush()
-    os.fsync(file.fileno())
-
-
-def _make_directory(directory: Path) -> None:
-    if not directory.is_dir():
-        _make_directory(directory.parent)
-        directory.mkdir(exist_ok=True)
-        _sync_directory(directory.parent)
-
-
-def _sync_directory(directory: Path) -> None:
-    """Make a change of names last through a power cut."""
-    try:
-        descriptor = os.open(directory, os.O_RDONLY)
-    except PermissionError:
-        return  # Windows opens no folder.
-    try:
-        os.fsync(descriptor)
-    except OSError as error:
-        if error.errno not in (errno.EINVAL, errno.ENOTSUP):  # Some network file systems cannot sync a folder.
-            raise
-    finally:
-        os.close(descriptor)

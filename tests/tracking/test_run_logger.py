@@ -26,33 +26,33 @@ def test_a_run_keeps_its_id_even_without_a_checkpoint(run):
 
 def test_a_full_disk_costs_one_warning_and_only_the_rows_of_that_time(run, caplog):
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
-    with run.start() as journal:
-        run.preview(journal, 10, pictures(1))
-        journal.log(row(10))
+    with run.start() as logger:
+        run.preview(logger, 10, pictures(1))
+        logger.log(row(10))
         resource.setrlimit(resource.RLIMIT_FSIZE, (run.metrics.stat().st_size + 5, limits[1]))
         try:
-            journal.amend(10, {FID: 1.0})
-            journal.log(row(20))
-            journal.preview(20, run.samples / "missing.png", pictures(1), pictures(0))
-            journal.saved()
+            logger.amend(10, {FID: 1.0})
+            logger.log(row(20))
+            logger.preview(20, run.samples / "missing.png", pictures(1), pictures(0))
+            logger.saved()
         finally:
             resource.setrlimit(resource.RLIMIT_FSIZE, limits)
-        journal.log(row(30))
+        logger.log(row(30))
     assert len(caplog.records) == 1 and "Training goes on" in caplog.text
     assert run.rows() == [row(10), row(30)] and "step 30 of" in run.page().text
 
 
 def test_a_figure_that_is_not_finite_is_left_out_of_its_row(run):
-    with run.start() as journal:
-        journal.log(row(10, {"loss/pl": math.nan}))
-        journal.amend(10, {FID: math.inf})
+    with run.start() as logger:
+        logger.log(row(10, {"loss/pl": math.nan}))
+        logger.amend(10, {FID: math.inf})
     assert run.rows() == [row(10)]
 
 
 def test_trackers_are_off_by_default_and_never_imported_by_the_trainer(run):
     before = set(sys.modules)
-    with run.start() as journal:
-        journal.log(row(10))
+    with run.start() as logger:
+        logger.log(row(10))
     assert {path.name for path in run.path.iterdir()} == {"events.jsonl", "metrics.jsonl", "report.html", "samples"}
     assert not {"wandb", "tensorboardX"} & (set(sys.modules) - before)
 

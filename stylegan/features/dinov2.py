@@ -11,11 +11,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from stylegan.metrics.weights import OnTheHub, Shapes, Tensors
+from stylegan.features.weights import Published, Shapes, Tensors
 
-PUBLISHED = OnTheHub(
-    "https://huggingface.co/facebook/dinov2-small/resolve/ed25f3a31f01632728cabb09d1542f84ab7b0056/model.safetensors",
+_REVISION = "ed25f3a31f01632728cabb09d1542f84ab7b0056"
+PUBLISHED = Published(
+    f"https://huggingface.co/facebook/dinov2-small/resolve/{_REVISION}/model.safetensors",
     sha256="ae1e99fcefd534ed978cdeb8326f08030c96e28b7a81ffcbc98a857c84d14be1",
+    hub_address=f"hf://facebook/dinov2-small/model.safetensors@{_REVISION}",
 )
 _WIDTH, _DEPTH, _HEADS, _PATCH = 384, 12, 6, 14
 _GRID, _LEAST_GRID, _TRAINED_GRID = 16, 4, 37  # in patches a side

@@ -8,14 +8,14 @@ from typing import Any
 
 from stylegan.checkpoint.decoding import CheckpointFile
 from stylegan.checkpoint.encoding import encode
-from stylegan.checkpoint.errors import DamagedCheckpointError, NewerFormatError, cause_of
+from stylegan.checkpoint.errors import DamagedCheckpointError, NewerFormatError
 from stylegan.checkpoint.folder import UNKNOWN_STEP, Entry, Folder, Search
-from stylegan.errors import InputError
+from stylegan.errors import InputError, cause_of
 
 logger = logging.getLogger(__name__)
 
 
-class Keeper:
+class Retention:
     """A folder's one writer. It takes the lock before its first change and holds it until `release`."""
 
     def __init__(self, folder: Folder, keep: int | None, keep_period: int | None) -> None:

@@ -8,22 +8,22 @@ import numpy as np
 
 from stylegan import parallel
 from stylegan.config.data import DataConfig
+from stylegan.config.evaluation import EvalConfig
 from stylegan.config.sizes import format_size
-from stylegan.config.watching import EvalConfig
 from stylegan.console import progress
 from stylegan.data import Dataset, open_dataset
 from stylegan.errors import InputError
+from stylegan.features import load_features
 from stylegan.metrics.cache import read_statistics, write_statistics
 from stylegan.metrics.distances import NEIGHBOURS, fid, kid, precision_recall
 from stylegan.metrics.extraction import Check, Extractor, Images
-from stylegan.metrics.features import load_features
 from stylegan.metrics.statistics import Statistics, fixed_choice
 
 _READ_AT_ONCE = 32
 _FEWEST_IMAGES, _MOST_SAMPLES = NEIGHBOURS + 1, 10_000_000
 
 
-class Judge:
+class Evaluator:
     """Making one checks the settings and loads the feature network. The reals are read at the first `score`."""
 
     def __init__(self, settings: EvalConfig, reals: Dataset) -> None:
@@ -74,8 +74,8 @@ def score_images(source: str, data: DataConfig, settings: EvalConfig) -> dict[st
     count = settings.samples if "samples" in settings.model_fields_set else len(images)
     if count > len(images):
         raise InputError(f"--samples is {count:,}, but {source} has only {len(images):,} images. Leave it out for all.")
-    judge = Judge(settings.model_copy(update={"samples": count}), reals)
-    return judge.score(_images_of(images, fixed_choice(len(images), count)))
+    evaluator = Evaluator(settings.model_copy(update={"samples": count}), reals)
+    return evaluator.score(_images_of(images, fixed_choice(len(images), count)))
 
 
 def _check_enough(name: str, images: Dataset) -> None:

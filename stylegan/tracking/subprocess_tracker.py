@@ -29,7 +29,7 @@ _SECONDS_TO_FINISH = 120
 _IGNORED = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGUSR1", "SIGHUP") if hasattr(signal, name)]
 
 
-class Relay:
+class SubprocessTracker:
     """A `Tracker` whose calls return at once. They raise StyleGANError once the real one has failed."""
 
     def __init__(self, kind: type[Tracker], start: Start) -> None:
@@ -43,7 +43,7 @@ class Relay:
             start_new_session=True,  # Out of reach of Ctrl-C, and with no terminal to prompt on.
         )
         self._waiting: queue.SimpleQueue[bytes] = queue.SimpleQueue()
-        threading.Thread(target=self._feed, name="relay", daemon=True).start()
+        threading.Thread(target=self._feed, name="tracker", daemon=True).start()
         self._send(dataclasses.asdict(start))
 
     def scalars(self, step: int, values: Row) -> None:

@@ -5,8 +5,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from stylegan.checkpoint import StorageError
-from stylegan.errors import InputError, StyleGANError
+from stylegan.errors import InputError, StorageError, StyleGANError
 
 SCHEME = "hf://"
 _ADDRESS = re.compile(rf"{SCHEME}(?P<repository>[^/@]+/[^/@]+)(?:/(?P<file>[^@]*))?(?:@(?P<revision>.+))?")

@@ -5,14 +5,14 @@ import logging
 import threading
 from collections.abc import Callable
 
-from stylegan.checkpoint.errors import StorageError, cause_of
+from stylegan.errors import StorageError, cause_of
 
 logger = logging.getLogger(__name__)
 
 MAX_FAILURES_IN_A_ROW = 3
 
 
-class Saver:
+class AsyncWriter:
     """A failure of storage may pass, so it costs a warning at first. Any other is raised at the next call."""
 
     def __init__(self, on_storage_failure: Callable[[], None]) -> None:

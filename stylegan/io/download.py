@@ -1,4 +1,4 @@
-"""Files on the web, fetched once into the cache."""
+"""Files on the web or the Hugging Face hub, fetched once into a cache."""
 
 import hashlib
 import http.client
@@ -8,11 +8,11 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
 
-import filelock
-
-from stylegan.checkpoint.errors import DamagedCheckpointError, StorageError, cause_of
 from stylegan.console import progress
-from stylegan.errors import InputError
+from stylegan.errors import DamagedFileError, InputError, StorageError, cause_of
+from stylegan.io import hub
+from stylegan.io.atomic import replacing
+from stylegan.io.locks import locked
 from stylegan.locations import cache_dir
 
 T = TypeVar("T")
@@ -30,23 +30,40 @@ def without_query(url: str) -> str:
     return url.partition("?")[0]
 
 
-def download(url: str, check: Callable[[Path], None]) -> Path:
-    """The cached copy of a URL. A download enters the cache only if it is whole and `check` does not raise."""
-    cached = cache_dir("downloads") / hashlib.sha256(url.encode()).hexdigest()[:32]
-    if cached.exists():
-        return cached
-    partial = cached.with_suffix(".partial")
+def is_download(source: object) -> bool:
+    return is_web_url(source) or (isinstance(source, str) and source.startswith(hub.SCHEME))
+
+
+def use_download(address: str, use: Callable[[Path], T], check: Callable[[Path], object]) -> T:
+    """Apply `use` to the cached copy of a URL or an `hf://` address, and to a new copy if it finds that one damaged.
+
+    A URL's file enters the cache only if it is whole and `check` does not raise.
+    """
+
+    def copy(afresh: bool) -> Path:
+        return _download(address, check, afresh) if is_web_url(address) else hub.fetch(address, afresh=afresh)
+
+    cached = copy(afresh=False)
     try:
+        return use(cached)
+    except DamagedFileError:
+        return use(copy(afresh=True))
+
+
+def _download(url: str, check: Callable[[Path], object], afresh: bool) -> Path:
+    cached = cache_dir("downloads") / hashlib.sha256(url.encode()).hexdigest()[:32]
+    try:
+        if afresh:
+            cached.unlink(missing_ok=True)
+        if cached.exists():
+            return cached
         cached.parent.mkdir(parents=True, exist_ok=True)
         # The processes of one job ask for the same file at the same time.
-        with filelock.FileLock(cached.with_suffix(".lock")):
-            try:
-                if not cached.exists():
+        with locked(cached.with_suffix(".lock")):
+            if not cached.exists():
+                with replacing(cached, durable=True) as partial:
                     _fetch(url, partial)
                     check(partial)
-                    partial.replace(cached)
-            finally:
-                partial.unlink(missing_ok=True)
     except urllib.error.HTTPError as error:
         kind = InputError if error.code < 500 else StorageError
         raise kind(f"Cannot download {without_query(url)}: the server answered {error.code} {error.reason}.") from error
@@ -56,17 +73,6 @@ def download(url: str, check: Callable[[Path], None]) -> Path:
         cause = getattr(error, "reason", None) or cause_of(error)
         raise StorageError(f"Cannot download {without_query(url)}: {cause}.") from error
     return cached
-
-
-def use_cached(url: str, use: Callable[[Path], T], check: Callable[[Path], None]) -> T:
-    """Apply `use` to the cached copy of a URL, and to a new copy if it finds that one damaged."""
-    cached = download(url, check)
-    try:
-        return use(cached)
-    except DamagedCheckpointError:
-        # It was good when it arrived, so the cache has spoilt it.
-        cached.unlink(missing_ok=True)
-        return use(download(url, check))
 
 
 def _fetch(url: str, destination: Path) -> None:

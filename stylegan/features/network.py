@@ -1,4 +1,4 @@
-"""Pretrained networks that say what an image shows, behind one interface."""
+"""The one interface of the feature networks, and loading one by its name."""
 
 import dataclasses
 import functools
@@ -14,8 +14,8 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from stylegan.errors import InputError
-from stylegan.metrics import dinov2, inception
-from stylegan.metrics.weights import read_weights
+from stylegan.features import dinov2, inception
+from stylegan.features.weights import read_weights
 
 T = TypeVar("T")
 _NETWORKS = {"inception": inception, "dinov2-small": dinov2}

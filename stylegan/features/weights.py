@@ -10,9 +10,8 @@ from pathlib import Path
 import numpy as np
 import safetensors.numpy
 
-from stylegan.checkpoint.download import download
-from stylegan.checkpoint.errors import cause_of
-from stylegan.errors import InputError, StyleGANError
+from stylegan.errors import DamagedFileError, InputError, StyleGANError, cause_of
+from stylegan.io.download import use_download
 from stylegan.locations import expand_home
 
 log = logging.getLogger(__name__)
@@ -23,10 +22,11 @@ Shapes = Mapping[str, tuple[int, ...]]
 
 @dataclasses.dataclass(frozen=True)
 class Published:
-    """A file on the web. Subclasses fetch it in another way."""
+    """A file on the web. With a `hub_address` it comes through Hugging Face's client, whose cache and mirrors apply."""
 
     url: str
     sha256: str
+    hub_address: str | None = None
 
     @property
     def file_name(self) -> str:
@@ -36,38 +36,14 @@ class Published:
         with path.open("rb") as file:
             return hashlib.file_digest(file, "sha256").hexdigest() == self.sha256
 
-    def verify(self, path: Path) -> None:
-        if not self.matches(path):
-            raise InputError("The download does not have the published file's SHA-256.")
-
     def fetch(self) -> Path:
-        """A verified copy in a cache. One that has been damaged there is fetched again."""
-        path = download(self.url, self.verify)
+        """A verified copy in a cache."""
+        return use_download(self.hub_address or self.url, self._verified, check=self._verified)
+
+    def _verified(self, path: Path) -> Path:
         if not self.matches(path):
-            path.unlink(missing_ok=True)
-            path = download(self.url, self.verify)
+            raise DamagedFileError("The download does not have the published file's SHA-256.")
         return path
-
-
-class OnTheHub(Published):
-    """Goes through Hugging Face's client, so that its cache, mirrors and offline mode apply."""
-
-    def fetch(self) -> Path:
-        path = self._download(again=False)
-        if not self.matches(path):
-            path = self._download(again=True)
-            self.verify(path)
-        return path
-
-    def _download(self, again: bool) -> Path:
-        from huggingface_hub import hf_hub_download
-
-        *_, owner, model, _, revision, name = self.url.split("/")
-        try:
-            return Path(hf_hub_download(f"{owner}/{model}", name, revision=revision, force_download=again))
-        except Exception as error:  # It lets through those of whichever HTTP library its version uses.
-            reason = cause_of(error).splitlines()[0].partition(". ")[0].rstrip(".")
-            raise InputError(f"Hugging Face's client says: {reason}.") from error
 
 
 def read_weights(name: str, published: Published, shapes: Shapes, local: str | os.PathLike[str] | None) -> Tensors:

@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from stylegan.metrics.weights import Published, Shapes, Tensors
+from stylegan.features.weights import Published, Shapes, Tensors
 
 PUBLISHED = Published(
     "https://github.com/mseitzer/pytorch-fid/releases/download/fid_weights/pt_inception-2015-12-05-6726825d.pth",

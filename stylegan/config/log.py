@@ -1,0 +1,22 @@
+"""The section of the config that says what a run reports, and where."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field, PositiveInt
+
+from stylegan.config.section import Section
+
+
+class LogConfig(Section):
+    """What to report."""
+
+    every_steps: PositiveInt = 10
+    """Steps between lines of metrics.jsonl."""
+    preview_steps: PositiveInt = 250
+    """Steps between preview grids."""
+    wandb: Literal["disabled", "offline", "online"] = "disabled"
+    """Report to Weights & Biases. offline writes its files in the run folder, to sync later."""
+    wandb_project: Annotated[str, Field(min_length=1)] = "stylegan2-flax"
+    """The wandb project."""
+    tensorboard: bool = False
+    """Write TensorBoard's event files in the run folder."""
