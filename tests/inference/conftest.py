@@ -55,7 +55,7 @@ def save_untrained(folder, **fields):
     noise = [rng.standard_normal((1, *shape), np.float32) for shape in architecture.noise_shapes]
     inputs = np.zeros((1, architecture.z_dim)), np.zeros((1, architecture.label_dim)), noise
     init = jax.jit(lambda: Generator(architecture, Compute(Convolutions())).init(jax.random.key(0), *inputs))
-    declared = jax.device_get(jax.jit(lambda: declared_values(init()))())
+    declared = jax.tree.map(np.array, jax.jit(lambda: declared_values(init()))())
     params = initial_parameters(jax.eval_shape(init)["params"], declared, rng)
     for block in params["synthesis"].values():  # Let the noise show, and keep most pixels within range.
         block["conv1"]["noise_strength"] += 0.1
