@@ -1,0 +1,85 @@
+"""Files on the web or the Hugging Face hub, fetched once into a cache."""
+
+import hashlib
+import http.client
+import urllib.error
+import urllib.request
+from collections.abc import Callable
+from pathlib import Path
+from typing import TypeVar
+
+from stylegan.console import progress
+from stylegan.errors import DamagedFileError, InputError, StorageError, cause_of
+from stylegan.io import hub
+from stylegan.io.atomic import replacing
+from stylegan.io.locks import locked
+from stylegan.locations import cache_dir
+
+T = TypeVar("T")
+
+PIECE_SIZE = 2**20
+TIMEOUT_SECONDS = 60
+
+
+def is_web_url(source: object) -> bool:
+    return isinstance(source, str) and source.startswith(("http://", "https://"))
+
+
+def without_query(url: str) -> str:
+    """A URL fit for a message: the query of a signed one is a secret."""
+    return url.partition("?")[0]
+
+
+def is_download(source: object) -> bool:
+    return is_web_url(source) or (isinstance(source, str) and source.startswith(hub.SCHEME))
+
+
+def use_download(address: str, use: Callable[[Path], T], check: Callable[[Path], object]) -> T:
+    """Apply `use` to the cached copy of a URL or an `hf://` address, and to a new copy if it finds that one damaged.
+
+    A URL's file enters the cache only if it is whole and `check` does not raise.
+    """
+
+    def copy(afresh: bool) -> Path:
+        return _download(address, check, afresh) if is_web_url(address) else hub.fetch(address, afresh=afresh)
+
+    cached = copy(afresh=False)
+    try:
+        return use(cached)
+    except DamagedFileError:
+        return use(copy(afresh=True))
+
+
+def _download(url: str, check: Callable[[Path], object], afresh: bool) -> Path:
+    cached = cache_dir("downloads") / hashlib.sha256(url.encode()).hexdigest()[:32]
+    try:
+        if afresh:
+            cached.unlink(missing_ok=True)
+        if cached.exists():
+            return cached
+        cached.parent.mkdir(parents=True, exist_ok=True)
+        # The processes of one job ask for the same file at the same time.
+        with locked(cached.with_suffix(".lock")):
+            if not cached.exists():
+                with replacing(cached, durable=True) as partial:
+                    _fetch(url, partial)
+                    check(partial)
+    except urllib.error.HTTPError as error:
+        kind = InputError if error.code < 500 else StorageError
+        raise kind(f"Cannot download {without_query(url)}: the server answered {error.code} {error.reason}.") from error
+    except (ValueError, http.client.InvalidURL) as error:
+        raise InputError(f"{without_query(url)} is not a valid URL.") from error
+    except (OSError, http.client.HTTPException) as error:
+        cause = getattr(error, "reason", None) or cause_of(error)
+        raise StorageError(f"Cannot download {without_query(url)}: {cause}.") from error
+    return cached
+
+
+def _fetch(url: str, destination: Path) -> None:
+    with urllib.request.urlopen(url, timeout=TIMEOUT_SECONDS) as response, destination.open("wb") as file:
+        size = response.length
+        with progress(f"Downloading {without_query(url)}", size) as advance:
+            while piece := response.read(PIECE_SIZE):
+                advance(file.write(piece))
+        if size is not None and file.tell() != size:
+            raise ConnectionError(f"the connection ended after {file.tell():,} of {size:,} bytes")

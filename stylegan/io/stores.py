@@ -1,0 +1,123 @@
+"""Where a folder lies: on a disk, or in an object store. Every failure is an OSError."""
+
+import contextlib
+import io
+import os
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Protocol
+
+from stylegan.errors import InputError
+from stylegan.io.atomic import make_directory, remove_partials, replacing, sync_directory
+from stylegan.io.locks import locked
+from stylegan.locations import expand_home
+
+WRITEBACK_BYTES = 16 * 2**20
+
+Location = str | os.PathLike[str]
+Pieces = Iterable[bytes | memoryview]
+
+
+class Store(Protocol):
+    """A folder, which need not exist until something is written to it."""
+
+    root: str
+
+    def locate(self, name: str) -> str:
+        """The path or URL of a file in the folder."""
+
+    def names(self) -> list[str]:
+        """What the folder holds at this moment."""
+
+    def open(self, name: str) -> contextlib.AbstractContextManager[io.BufferedIOBase]: ...
+
+    def write(self, name: str, pieces: Pieces) -> None:
+        """Create or replace a file durably. Whenever this is cut off, the name has all its old bytes or all its new."""
+
+    def move(self, name: str, new_name: str) -> None: ...
+
+    def delete(self, name: str) -> None: ...
+
+    def claim(self, prefix: str) -> contextlib.AbstractContextManager[None]:
+        """Become the one writer of the files with this prefix, and clear away what a killed writer left."""
+
+
+def is_remote(location: Location) -> bool:
+    """Whether this is a URL. One that has lost a slash is refused, or it would become a folder called `s3:`."""
+    if re.match(r"[a-z][a-z0-9+]+://", os.fspath(location)):
+        return True
+    # It may have been joined to another path by now.
+    if typo := re.search(r"(?:^|/)((s3|gs):/+(.*))", os.fspath(location), re.IGNORECASE):
+        raise InputError(f"{typo[1]} is neither a bucket nor a likely folder. Write {typo[2].lower()}://{typo[3]}.")
+    return False
+
+
+def store_at(location: Location) -> Store:
+    if not is_remote(location):
+        return DiskStore(Path(location))
+    from stylegan.io.object_store import ObjectStore  # fsspec is slow to import.
+
+    return ObjectStore(os.fspath(location))
+
+
+def split(location: Location) -> tuple[Store, str]:
+    """The folder that holds a file, and the file's name."""
+    if is_remote(location):
+        parent, _, name = os.fspath(location).rstrip("/").rpartition("/")
+        if parent.endswith(":/"):
+            raise InputError(f"There is no checkpoint in {location}.")
+        return store_at(parent), name
+    path = Path(expand_home(location))
+    return DiskStore(path.parent), path.name
+
+
+class DiskStore:
+    def __init__(self, directory: Path) -> None:
+        self._directory = Path(expand_home(directory)).absolute()
+        self.root = str(self._directory)
+
+    def locate(self, name: str) -> str:
+        return str(self._directory / name)
+
+    def names(self) -> list[str]:
+        try:
+            return [path.name for path in self._directory.iterdir()]
+        except FileNotFoundError:
+            return []
+
+    def open(self, name: str) -> io.BufferedReader:
+        return (self._directory / name).open("rb")
+
+    def write(self, name: str, pieces: Pieces) -> None:
+        make_directory(self._directory)
+        with replacing(self._directory / name, durable=True) as partial, partial.open("xb") as file:
+            _write_with_writeback(file, pieces)
+
+    def move(self, name: str, new_name: str) -> None:
+        destination = self._directory / new_name
+        make_directory(destination.parent)
+        (self._directory / name).rename(destination)
+        sync_directory(destination.parent)
+        sync_directory(self._directory)
+
+    def delete(self, name: str) -> None:
+        (self._directory / name).unlink(missing_ok=True)
+
+    @contextlib.contextmanager
+    def claim(self, prefix: str) -> Iterator[None]:
+        make_directory(self._directory)
+        refusal = f"Another run is writing checkpoints to {self.root}. Stop it first, or use another folder."
+        with locked(self._directory / f".{prefix}.lock", refusal=refusal):
+            remove_partials(self._directory, rf"{re.escape(prefix)}_[^_]+\.pickle")
+            yield
+
+
+def _write_with_writeback(file: io.BufferedWriter, pieces: Pieces) -> None:
+    sent = 0
+    for piece in pieces:
+        file.write(piece)
+        if file.tell() - sent >= WRITEBACK_BYTES and hasattr(os, "posix_fadvise"):
+            # Linux takes this as the cue to start writing, so the disk works while the next pieces are hashed.
+            os.posix_fadvise(file.fileno(), sent, file.tell() - sent, os.POSIX_FADV_DONTNEED)
+            sent = file.tell()
