@@ -13,9 +13,9 @@ from pydantic import (
 )
 
 from stylegan.config.data import DataConfig
-from stylegan.config.section import Location, Section, Size, Steps
 from stylegan.config.evaluation import EvalConfig
 from stylegan.config.log import LogConfig
+from stylegan.config.section import Location, Section, Size, Steps
 from stylegan.config.small_data import AdaptConfig, AugmentConfig, InitConfig
 
 Precision = Literal["auto", "float32", "bfloat16", "float16"]

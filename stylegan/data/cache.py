@@ -22,7 +22,6 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-import filelock
 import numpy as np
 import xxhash
 from numpy.typing import NDArray
@@ -30,6 +29,7 @@ from numpy.typing import NDArray
 from stylegan.data.decoding import Content, Decoded, Target, Traits, in_eight_bits
 from stylegan.data.values import Storage, Values
 from stylegan.errors import StyleGANError
+from stylegan.io.locks import locked
 from stylegan.locations import cache_dir
 
 log = logging.getLogger(__name__)
@@ -90,7 +90,7 @@ class PixelCache:
         with contextlib.ExitStack() as stack:
             with self._giving_up_on_failure():
                 self._pixels_path.parent.mkdir(parents=True, exist_ok=True)
-                stack.enter_context(_locked(filelock.FileLock(self._pixels_path.with_suffix(".lock"))))
+                stack.enter_context(locked(self._pixels_path.with_suffix(".lock")))
                 pixels = stack.enter_context(self._pixels_path.open("ab", buffering=0))
                 index = stack.enter_context(self._index_path.open("ab", buffering=0))
                 self._read_new_records()
@@ -223,16 +223,3 @@ def _traits(converted: bool, upscaled: bool, lost_colour: bool, storage: int, *v
 
 def _key(stamp: str) -> bytes:
     return xxhash.xxh3_128_digest(stamp.encode(errors="surrogatepass"))
-
-
-@contextlib.contextmanager
-def _locked(lock: filelock.BaseFileLock) -> Iterator[None]:
-    try:
-        lock.acquire(timeout=1)
-    except filelock.Timeout:
-        log.info(f"Waiting for another process that is decoding images ({lock.lock_file}).")
-        lock.acquire()
-    try:
-        yield
-    finally:
-        lock.release()

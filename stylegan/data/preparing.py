@@ -1,11 +1,9 @@
 """Writing any source as NVIDIA's data set zip: uncompressed PNGs of one shape, and a dataset.json."""
 
 import contextlib
-import glob
 import io
 import math
 import os
-import uuid
 import zipfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -23,6 +21,7 @@ from stylegan.data.report import Report
 from stylegan.data.sources import dataset_json, open_source
 from stylegan.data.target import choose_target
 from stylegan.errors import InputError, StyleGANError
+from stylegan.io.atomic import replacing
 
 _IMAGES_A_FOLDER = 1000
 
@@ -96,22 +95,14 @@ def _member(name: str) -> zipfile.ZipInfo:
 
 @contextlib.contextmanager
 def _published_when_whole(dest: Path) -> Iterator[IO[bytes]]:
-    """A hidden file that takes the name `dest` once it is on disk. One left by a killed run is removed."""
-    partial = dest.with_name(f".{dest.name}.{uuid.uuid4().hex[:8]}.partial")
-    try:
-        dest.parent.mkdir(parents=True, exist_ok=True)
-        for stale in dest.parent.glob(f".{glob.escape(dest.name)}.????????.partial"):
-            stale.unlink(missing_ok=True)
-        file = partial.open("xb")
-    except OSError as error:
-        raise InputError(f"Cannot write in {dest.parent}: {error.strerror}.") from error
-    try:
-        with file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(dest)
-    except OSError as error:
-        raise StyleGANError(f"Cannot write {dest}: {error.strerror}. No partial file is left.") from error
-    finally:
-        partial.unlink(missing_ok=True)
+    with contextlib.ExitStack() as stack:
+        try:
+            dest.parent.mkdir(parents=True, exist_ok=True)
+            file = stack.enter_context(stack.enter_context(replacing(dest, durable=True)).open("xb"))
+        except OSError as error:
+            raise InputError(f"Cannot write in {dest.parent}: {error.strerror}.") from error
+        try:
+            with stack.pop_all():
+                yield file
+        except OSError as error:
+            raise StyleGANError(f"Cannot write {dest}: {error.strerror}. No partial file is left.") from error

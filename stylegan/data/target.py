@@ -16,7 +16,7 @@ from stylegan.data.decoding import Header, Target, UnreadableImageError, read_he
 from stylegan.data.report import nothing_usable
 from stylegan.data.sources import Source
 from stylegan.data.values import NOMINAL, Range, Ranges, Storage, default_range, own_range, spanning
-from stylegan.files import write_atomically
+from stylegan.io.atomic import write_atomically
 from stylegan.locations import cache_dir
 
 _SURVEYED_IMAGES = 256

@@ -9,17 +9,17 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import IO, Any
 
-import filelock
 import fsspec
 import xxhash
 
 from stylegan.data.sources.trees import File, Tree, is_listed, printable
 from stylegan.errors import InputError, StyleGANError
+from stylegan.io.atomic import replacing
+from stylegan.io.locks import locked
+from stylegan.io.object_store import EXTRAS
 from stylegan.locations import cache_dir
 
 log = logging.getLogger(__name__)
-
-_EXTRAS = {"s3": "s3", "gs": "gcs"}
 
 
 class Bucket:
@@ -27,13 +27,13 @@ class Bucket:
 
     def __init__(self, url: str) -> None:
         self._url, scheme = url.rstrip("/"), url.partition("://")[0]
-        if scheme not in _EXTRAS:
+        if scheme not in EXTRAS:
             raise InputError(f"Data is read from a disk, s3:// or gs://, and not from {url}. Download it first.")
         with self._explaining_failure():
             try:
                 self._fs, self._path = fsspec.url_to_fs(self._url)
             except ImportError as error:
-                raise InputError(f"{url} needs `pip install 'stylegan2-flax[{_EXTRAS[scheme]}]'`.") from error
+                raise InputError(f"{url} needs `pip install 'stylegan2-flax[{EXTRAS[scheme]}]'`.") from error
         self._fs.invalidate_cache()
 
     def as_file(self) -> Tree | None:
@@ -71,15 +71,15 @@ class Bucket:
         path = folder / f"{xxhash.xxh3_64_hexdigest(file.stamp.encode())}{file.extension}"
         with self._explaining_failure(f"copy {url} to {folder.parent}, which STYLEGAN_CACHE moves"):
             folder.parent.mkdir(parents=True, exist_ok=True)
-            with filelock.FileLock(folder.with_suffix(".lock")):
+            with locked(folder.with_suffix(".lock")):
                 if not path.is_file() or path.stat().st_size != file.size:
                     shutil.rmtree(folder, ignore_errors=True)
                     folder.mkdir()
                     if file.size > (free := shutil.disk_usage(folder).free):
                         raise OSError(f"it needs {file.size / 1e6:,.0f} MB, and {free / 1e6:,.0f} MB is free")
                     log.info(f"Fetching {url} ({file.size / 1e6:,.1f} MB).")
-                    self._fs.get_file(url, str(folder / "partial"))
-                    (folder / "partial").replace(path)
+                    with replacing(path, durable=True) as partial:
+                        self._fs.get_file(url, str(partial))
         return path
 
     @contextlib.contextmanager
