@@ -1,5 +1,11 @@
 """Failures that are the user's to mend. The command line shows them as one message, with no traceback."""
 
+import errno
+
+TRY_AGAIN = 75  # EX_TEMPFAIL
+# What a network or a busy server gives. s3fs reports a 503 as EBUSY, and a 500 as EREMOTEIO.
+_PASSING = "EBUSY", "EREMOTEIO", "ESTALE", "EHOSTUNREACH", "EHOSTDOWN", "ENETUNREACH", "ENETDOWN", "ENOTCONN"
+
 
 class StyleGANError(Exception):
     """A failure whose message names the cause and what would work."""
@@ -17,8 +23,29 @@ class DamagedFileError(InputError):
     """A file is cut short or altered, or is not what it should be."""
 
 
+class BusyError(InputError):
+    """Another process is using the folder. The same command may work later."""
+
+    exit_status = TRY_AGAIN
+
+
 class StorageError(StyleGANError):
     """A disk, an object store or a web server failed."""
+
+
+class UnavailableError(StorageError):
+    """A store or a web server does not answer, or is overloaded. The same command may work later."""
+
+    exit_status = TRY_AGAIN
+
+
+def storage_error(action: str, error: OSError) -> StorageError:
+    """The error for a failed `action`, such as "Cannot read x"."""
+    return (UnavailableError if may_pass(error) else StorageError)(f"{action}: {cause_of(error).rstrip('.')}.")
+
+
+def may_pass(error: OSError) -> bool:
+    return isinstance(error, ConnectionError | TimeoutError) or errno.errorcode.get(error.errno or 0) in _PASSING
 
 
 def cause_of(error: Exception) -> str:

@@ -5,7 +5,7 @@ import logging
 import threading
 from collections.abc import Callable
 
-from stylegan.errors import StorageError, cause_of
+from stylegan.errors import storage_error
 
 logger = logging.getLogger(__name__)
 
@@ -28,14 +28,15 @@ class AsyncWriter:
             job()
         except OSError as error:
             self._failures_in_a_row += 1
-            message = f"Could not save {location}: {cause_of(error)}. Earlier checkpoints are untouched."
+            failure = storage_error(f"Could not save {location}", error)
+            message = f"{failure} Earlier checkpoints are untouched."
             self._error_is_fatal = required or self._failures_in_a_row >= MAX_FAILURES_IN_A_ROW
             if not self._error_is_fatal:
                 logger.warning("%s Will try again.", message)
             elif self._failures_in_a_row > 1:
                 message += f" That is {self._failures_in_a_row} failures in a row."
             self._on_storage_failure()
-            self._error = StorageError(message)
+            self._error = type(failure)(message)
         except Exception as error:
             self._error_is_fatal, self._error = True, error
         else:

@@ -10,15 +10,15 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Self
 
 from stylegan import parallel
-from stylegan.checkpoint import placement, snapshot, sources, templates
+from stylegan.checkpoint import capture, placement, sources, templates
 from stylegan.checkpoint.async_writer import AsyncWriter
 from stylegan.checkpoint.decoding import CheckpointFile
 from stylegan.checkpoint.folder import DEFAULT_PREFIX, NAME, Folder, explaining_read_errors
 from stylegan.checkpoint.index import FORMAT_VERSION, HEADER_KEYS
 from stylegan.checkpoint.registry import Objects, Registry
-from stylegan.checkpoint.retention import Retention
+from stylegan.checkpoint.retention import Policy, Retention
 from stylegan.checkpoint.schedule import Schedule
-from stylegan.errors import InputError, StorageError, StyleGANError, cause_of
+from stylegan.errors import InputError, StyleGANError, storage_error
 from stylegan.io import stores, trees
 from stylegan.io.stores import Location
 from stylegan.io.trees import Selection
@@ -45,6 +45,7 @@ class Checkpointer:
         objects: What to `register`.
         keep: How many of the newest numbered checkpoints stay. None keeps all.
         keep_period: Multiples of this step are `due`, and stay for good.
+        keep_minutes: A checkpoint stays until the one after it is this old, for a folder that is uploaded later.
         every_steps: Multiples of this step are `due`.
         every_minutes: A save is `due` this long after the last.
         prefix: Files are called `<prefix>_<step or name>.pickle`.
@@ -61,6 +62,7 @@ class Checkpointer:
         *,
         keep: int | None = 2,
         keep_period: int | None = None,
+        keep_minutes: float | None = None,
         every_steps: int | None = None,
         every_minutes: float | None = None,
         prefix: str = DEFAULT_PREFIX,
@@ -70,9 +72,10 @@ class Checkpointer:
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
         _check_positive(numbers.Integral, keep=keep, keep_period=keep_period, every_steps=every_steps)
-        _check_positive(numbers.Real, every_minutes=every_minutes)
+        _check_positive(numbers.Real, every_minutes=every_minutes, keep_minutes=keep_minutes)
         self._folder = Folder(stores.store_at(directory), prefix)
-        self._retention = Retention(self._folder, keep, keep_period)
+        self._policy = Policy(keep, keep_period, keep_minutes)
+        self._retention = Retention(self._folder, self._policy)
         self._schedule = Schedule([every_steps, keep_period], every_minutes, clock)
         self._writer = AsyncWriter(on_storage_failure=self._schedule.retry_soon)
         self._registry = Registry()
@@ -139,12 +142,12 @@ class Checkpointer:
         with contextlib.suppress(OSError):
             self._retention.admit(step)
         in_background = self._background and not required
-        tree = snapshot.take(contents, replicated=self._replicated, independent=in_background)
+        tree = capture.take(contents, replicated=self._replicated, independent=in_background)
 
         def write() -> None:
-            snapshot.check_finite(tree, self._allow_nonfinite)
+            capture.check_finite(tree, self._allow_nonfinite)
             self._retention.admit(step)
-            self._retention.add(file_name, tree)
+            self._add(file_name, tree)
 
         if in_background:
             self._writer.start(write, location)
@@ -222,12 +225,18 @@ class Checkpointer:
         self._change(self._retention.start_over)
         self._schedule.restart(0)
 
+    def _add(self, file_name: str, tree: dict[str, Any]) -> None:
+        self._retention.add(file_name, tree)
+
+    def _contents(self, file: CheckpointFile, selection: Selection) -> dict[str, Any]:
+        return file.read(selection, check_all=True)
+
     def _read(
         self, source: int | Location | None, selection: Selection, *, peeking: bool
     ) -> tuple[str, int, dict[str, Any]] | None:
         def read(file: CheckpointFile) -> tuple[str, int, dict[str, Any]]:
             wanted = selection.within(file.index.tree) if peeking else selection
-            return file.location, file.step, file.read(wanted, check_all=True)
+            return file.location, file.step, self._contents(file, wanted)
 
         with explaining_read_errors(self._folder.store.root):
             if source is None:
@@ -250,7 +259,7 @@ class Checkpointer:
             try:
                 action()
             except OSError as error:
-                raise StorageError(f"Cannot write to {self._folder.store.root}: {cause_of(error)}.") from error
+                raise storage_error(f"Cannot write to {self._folder.store.root}", error) from error
 
 
 def _as_step(step: Any) -> int:

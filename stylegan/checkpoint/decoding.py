@@ -1,6 +1,7 @@
 """Reading a checkpoint file through its index. The pickle is checked but never unpickled."""
 
 import io
+import pickle
 import re
 from typing import Any
 
@@ -8,7 +9,7 @@ import numpy as np
 import xxhash
 
 from stylegan.checkpoint import placement, templates
-from stylegan.checkpoint.errors import DamagedCheckpointError, NewerFormatError
+from stylegan.checkpoint.errors import DamagedCheckpointError, ForeignFileError, NewerFormatError
 from stylegan.checkpoint.index import FOOTER, FOOTER_FIELDS, FORMAT_VERSION, MAGIC, Index
 from stylegan.errors import InputError
 from stylegan.io import arrays, trees
@@ -34,7 +35,7 @@ class CheckpointFile:
     """An open checkpoint whose footer and index are sound."""
 
     def __init__(self, file: io.BufferedIOBase, location: str) -> None:
-        self._file = file
+        self.raw = file
         self.location = location
         self.size = file.seek(0, io.SEEK_END)
         self.index = self._read_index()
@@ -78,10 +79,10 @@ class CheckpointFile:
         opcodes_hash, position = xxhash.xxh3_64(), 0
 
         def hash_range(digest: xxhash.xxh3_64, start: int, size: int, target: memoryview | None = None) -> None:
-            self._file.seek(start)
+            self.raw.seek(start)
             for done in range(0, size, PIECE_SIZE):
                 piece = scratch[: size - done] if target is None else target[done : done + PIECE_SIZE]
-                if self._file.readinto(piece) != len(piece):
+                if self.raw.readinto(piece) != len(piece):
                     raise self._damaged("it ends early")
                 digest.update(piece)
 
@@ -122,6 +123,9 @@ class CheckpointFile:
             if stated := _VERSION_AT_START.search(self._bytes_at(0, 64)):
                 self._refuse_if_newer(ord(stated[1]))
                 raise self._damaged("its end is missing or altered")
+            start = self._bytes_at(0, 2)
+            if start == b"PK" or (start.startswith(pickle.PROTO) and footer.endswith(pickle.STOP)):
+                raise ForeignFileError(f"{self.location} is not a checkpoint of this package, but another program's.")
             raise DamagedCheckpointError(f"{self.location} is damaged, or is not a checkpoint of this package.")
         fields, fields_checksum, _ = FOOTER.unpack(footer)
         if checksum(fields) != fields_checksum:
@@ -138,8 +142,8 @@ class CheckpointFile:
             )
 
     def _bytes_at(self, start: int, size: int) -> bytes:
-        self._file.seek(start)
-        return self._file.read(size)
+        self.raw.seek(start)
+        return self.raw.read(size)
 
     def _damaged(self, reason: str) -> DamagedCheckpointError:
         return DamagedCheckpointError(f"{self.location} is damaged: {reason}.")

@@ -7,6 +7,10 @@ class DamagedCheckpointError(DamagedFileError):
     """A file is cut short, altered or no checkpoint at all, or a folder holds only such files."""
 
 
+class ForeignFileError(DamagedCheckpointError):
+    """A file is named like a checkpoint, but is a whole pickle or zip that another program wrote."""
+
+
 class NewerFormatError(InputError):
     """A file was written in a later version of the format than this package reads."""
 

@@ -9,8 +9,8 @@ from collections.abc import Callable, Iterator
 from typing import Generic, TypeVar
 
 from stylegan.checkpoint.decoding import CheckpointFile
-from stylegan.checkpoint.errors import DamagedCheckpointError, NewerFormatError
-from stylegan.errors import InputError, StorageError, cause_of
+from stylegan.checkpoint.errors import DamagedCheckpointError, ForeignFileError, NewerFormatError
+from stylegan.errors import InputError, cause_of, storage_error
 from stylegan.io.stores import Store
 
 logger = logging.getLogger(__name__)
@@ -25,6 +25,10 @@ FILE_NAME = re.compile(
     rf"(?P<prefix>{PREFIX.pattern})_(?:(?P<step>0|[1-9][0-9]*)|(?P<name>{NAME.pattern}))\.pickle"
     r"(?P<set_aside>\.damaged(?:-[0-9]+)?)?"
 )
+PROTECTED = "protected"  # the subfolder for checkpoints that rotation has spared
+SNAPSHOTS = "snapshots"  # the subfolder for files that hold only a generator
+UNSENT = "unsent"  # in a run folder, for saves on their way to checkpoint.dir
+_SNAPSHOT = re.compile(r"ema_(0|[1-9][0-9]*)\.pickle")
 MAX_LISTINGS = 20
 UNKNOWN_STEP = -1
 
@@ -37,6 +41,14 @@ class Entry:
     step: int
     name: str | None
 
+    @property
+    def base_name(self) -> str:
+        return self.file_name.rpartition("/")[2]
+
+    @property
+    def is_protected(self) -> bool:
+        return self.file_name.startswith(f"{PROTECTED}/")
+
 
 @dataclasses.dataclass
 class Search(Generic[T]):
@@ -48,6 +60,10 @@ class Search(Generic[T]):
     def warn_of_damage(self) -> None:
         for error in self.damaged.values():
             logger.warning("%s Skipping it.", error)
+
+
+def snapshot_name(step: int) -> str:
+    return f"{SNAPSHOTS}/ema_{step}.pickle"
 
 
 @contextlib.contextmanager
@@ -63,9 +79,10 @@ def explaining_read_errors(location: str, advice: str = "") -> Iterator[None]:
         yield
     except FileNotFoundError as error:
         raise InputError(f"There is no checkpoint at {error.filename or location}. {advice}".strip()) from error
+    except (NotADirectoryError, IsADirectoryError) as error:
+        raise InputError(f"Cannot read {error.filename or location}: {cause_of(error)}.") from error
     except OSError as error:
-        kind = InputError if isinstance(error, NotADirectoryError | IsADirectoryError) else StorageError
-        raise kind(f"Cannot read {error.filename or location}: {cause_of(error)}.") from error
+        raise storage_error(f"Cannot read {error.filename or location}", error) from error
 
 
 def despite_rotation(list_and_read: Callable[[], T]) -> T:
@@ -98,18 +115,30 @@ class Folder:
         return f"{self.prefix}_{step_or_name}.pickle"
 
     def numbered(self) -> list[Entry]:
-        """The checkpoints named for their step, newest first."""
-        steps = [int(match["step"]) for match in self._matches() if match["step"] and not match["set_aside"]]
-        return [Entry(self.file_name(step), step, None) for step in sorted(steps, reverse=True)]
+        """The checkpoints named for their step, the protected ones too, newest first."""
+        return self._numbered(self.store.names())
 
     def entries(self) -> list[Entry]:
         """Every checkpoint, newest first. Of two at one step, the numbered one comes first."""
-        named = [match for match in self._matches() if match["name"] and not match["set_aside"]]
-        entries = self.numbered() + [Entry(match[0], self._step_in(match[0]), match["name"]) for match in named]
+        names = self.store.names()
+        named = [match for match in self._matches(names) if match["name"] and not match["set_aside"]]
+        entries = self._numbered(names) + [Entry(match[0], self._step_in(match[0]), match["name"]) for match in named]
         return sorted(entries, key=lambda entry: -entry.step)
 
+    def snapshots(self) -> list[Entry]:
+        """Oldest first. They can be sampled, but not resumed."""
+        steps = [int(match[1]) for match in map(_SNAPSHOT.fullmatch, self.store.names(SNAPSHOTS)) if match]
+        return [Entry(snapshot_name(step), step, None) for step in sorted(steps)]
+
+    def is_foreign(self, file_name: str) -> bool:
+        try:
+            with open_checkpoint(self.store, file_name):
+                return False
+        except (DamagedCheckpointError, NewerFormatError) as error:
+            return isinstance(error, ForeignFileError)
+
     def set_aside_names(self) -> list[str]:
-        return [match[0] for match in self._matches() if match["set_aside"]]
+        return [match[0] for match in self._matches(self.store.names()) if match["set_aside"]]
 
     def search(self, read: Callable[[CheckpointFile], T], step: int | None = None) -> Search[T]:
         """Try `read` on each checkpoint, or each at one step, from the newest back, until one is not damaged."""
@@ -122,21 +151,32 @@ class Folder:
             problems = [str(error) for error in search.damaged.values()]
             problems += [f"{self.store.locate(name)} was set aside as damaged." for name in self.set_aside_names()]
             if problems:
+                is_foreign = any(isinstance(error, ForeignFileError) for error in search.damaged.values())
                 advice = "Put a good copy there, use another folder, or ask to start over."
+                advice = "Use another folder." if is_foreign else advice
                 raise DamagedCheckpointError(
                     "\n  ".join([f"No checkpoint in {self.store.root} is good. {advice}", *problems])
                 )
         return search
 
-    def at_step(self, step: int, read: Callable[[CheckpointFile], T]) -> T:
+    def at_step(self, step: int, read: Callable[[CheckpointFile], T], *, or_snapshot: bool = False) -> T:
         search = self.search(read, step)
         if search.found:
             search.warn_of_damage()
             return search.found[1]
+        snapshots = {entry.step: entry for entry in self.snapshots()}
+        if or_snapshot and step in snapshots:
+            search.warn_of_damage()
+            with self.open(snapshots[step]) as file:
+                return read(file)
         if search.damaged:
             raise next(iter(search.damaged.values()))
         steps = sorted({entry.step for entry in self.entries()} - {UNKNOWN_STEP})
         others = f"It has steps {', '.join(map(str, steps))}." if steps else "It has none at all."
+        if step in snapshots:
+            others += f" Of step {step} it has only the generator: sample or fine-tune that, as RUN:{step}."
+        elif or_snapshot and (only := [str(each) for each in snapshots if each not in steps]):
+            others += f" It has the generator alone of steps {', '.join(only)}."
         raise InputError(f"{self.store.root} has no checkpoint of step {step}. {others}")
 
     def named(self, name: str, read: Callable[[CheckpointFile], T]) -> T:
@@ -162,7 +202,7 @@ class Folder:
                     break
                 except DamagedCheckpointError as error:
                     # Its traceback would keep the arrays read so far in memory.
-                    search.damaged[entry] = DamagedCheckpointError(str(error))
+                    search.damaged[entry] = type(error)(str(error))
         return search
 
     @contextlib.contextmanager
@@ -179,6 +219,15 @@ class Folder:
         except (DamagedCheckpointError, NewerFormatError):
             return UNKNOWN_STEP
 
-    def _matches(self) -> list[re.Match[str]]:
-        matches = map(FILE_NAME.fullmatch, sorted(self.store.names()))
-        return [match for match in matches if match and match["prefix"] == self.prefix]
+    def _numbered(self, names: list[str]) -> list[Entry]:
+        places = {"": names, f"{PROTECTED}/": self.store.names(PROTECTED) if PROTECTED in names else []}
+        entries = [
+            Entry(place + match[0], int(match["step"]), None)
+            for place, there in places.items()
+            for match in self._matches(there)
+            if match["step"] and not match["set_aside"]
+        ]
+        return sorted(entries, key=lambda entry: -entry.step)
+
+    def _matches(self, names: list[str]) -> list[re.Match[str]]:
+        return [match for match in map(FILE_NAME.fullmatch, sorted(names)) if match and match["prefix"] == self.prefix]

@@ -1,17 +1,21 @@
 """Save, find and load a GAN's state in three calls, with no object to keep."""
 
+import dataclasses
 import os
 from collections.abc import Mapping
 from typing import Any
 
-from stylegan import parallel
-from stylegan.checkpoint import placement, sources
+import numpy as np
+
+from stylegan.checkpoint import device_axes, placement, sources, templates
 from stylegan.checkpoint.checkpointer import Checkpointer
 from stylegan.checkpoint.decoding import CheckpointFile
 from stylegan.checkpoint.folder import Folder, explaining_read_errors
 from stylegan.io import stores
 from stylegan.io.stores import Location
 from stylegan.io.trees import Selection
+
+_LAYOUT = "device_axes"  # in `meta`
 
 
 def save_checkpoint(
@@ -24,26 +28,30 @@ def save_checkpoint(
     z_latent_anchors: Any,
     keep: int | None = 2,
     *,
-    pl_mean: Any,
+    pl_mean: Any = None,
     **extras: Any,
 ) -> str:
     """Write `ckpt_<step>.pickle` atomically, keep the newest `keep`, and return the path.
 
-    Leaves that have a device axis lose it. `config` may be a dict, a pydantic model, a dataclass or an argparse
-    Namespace, and is stored as plain data. Each of `extras` becomes an entry of its own.
+    The states may be replicated, on the devices or on the host, and lose their device axis. `config` may be a dict, a
+    pydantic model, a dataclass or an argparse Namespace, and is stored as plain data. `pl_mean` is 0 unless it is given.
+    Each of `extras` becomes an entry of its own, and may differ between devices, as PRNG keys do.
     """
-    meta = extras.pop("meta", None)
-    entries = {
+    meta = dict(extras.pop("meta", None) or {})
+    core = {
         "config": config,
         "state_G": state_G,
         "state_D": state_D,
         "params_ema_G": params_ema_G,
-        "pl_mean": pl_mean,
+        "pl_mean": np.float32(0) if pl_mean is None else pl_mean,
         "z_latent_anchors": z_latent_anchors,
-        **extras,
     }
+    step = step[0] if np.ndim(step) == 1 else step
+    entries, layout = device_axes.without_device_axes(core, extras, step)
+    if layout != device_axes.Layout():
+        meta[_LAYOUT] = dataclasses.asdict(layout)
     with Checkpointer(ckpt_dir, keep=keep, replicated=True) as checkpointer:
-        return checkpointer.save(parallel.unreplicate(step), entries, meta=meta, required=True)
+        return checkpointer.save(step, entries, meta=meta, required=True)
 
 
 def load_checkpoint(
@@ -54,11 +62,17 @@ def load_checkpoint(
     Args:
         filename: A checkpoint, or any other source that `read_checkpoint` takes.
         replicate: Whether each array outside `config` and `meta` is copied to every device, behind a device axis.
+            What differed between devices goes back to its own, and an EMA that was not replicated stays so.
         template: Objects by entry name, such as `{"state_G": a_train_state}`, replicated or not, or their shapes
             from `jax.eval_shape`. Those entries are checked against them and come back as the same types.
     """
-    place = placement.on_each_device if replicate else placement.on_host
-    return sources.load(filename, Selection(), template or {}, place)
+    everything = Selection()
+    location, saved = sources.resolve(filename, lambda file: (file.location, file.read(everything)))
+    layout = device_axes.Layout(**saved["meta"].pop(_LAYOUT, {}))
+    place = device_axes.as_they_were(saved, layout, template or {}) if replicate else placement.on_host
+    template = device_axes.unstacked(template or {}, saved)
+    templates.check(template, saved, everything, location)
+    return templates.rebuild_entries(template, saved, everything, place)
 
 
 def get_latest_checkpoint(ckpt_dir: Location) -> str | None:

@@ -11,7 +11,7 @@ import yaml
 
 from stylegan.checkpoint import placement, templates
 from stylegan.checkpoint.decoding import CheckpointFile
-from stylegan.checkpoint.folder import DEFAULT_PREFIX, FILE_NAME, NAME, Folder, explaining_read_errors
+from stylegan.checkpoint.folder import DEFAULT_PREFIX, FILE_NAME, NAME, UNSENT, Folder, explaining_read_errors
 from stylegan.errors import InputError
 from stylegan.io import stores
 from stylegan.io.download import is_download, use_download, without_query
@@ -40,15 +40,10 @@ def read_checkpoint(
         ignore: Entries or paths to leave out.
         template: Objects by entry name, to check those entries against and rebuild them as.
     """
-    return load(source, Selection(only, ignore), template or {}, placement.as_numpy)
-
-
-def load(
-    source: Location, selection: Selection, template: Mapping[str, Any], place: placement.Placement
-) -> dict[str, Any]:
+    selection = Selection(only, ignore)
     location, saved = resolve(source, lambda file: (file.location, file.read(selection)))
-    templates.check(template, saved, selection, location)
-    return templates.rebuild_entries(template, saved, selection, place)
+    templates.check(template or {}, saved, selection, location)
+    return templates.rebuild_entries(template or {}, saved, selection, placement.as_numpy)
 
 
 def resolve(
@@ -76,7 +71,7 @@ def resolve(
     with explaining_read_errors(name, advice):
         if pin := pinned(name):
             run, which = pin
-            return run.at_step(which, read) if isinstance(which, int) else run.named(which, read)
+            return run.at_step(which, read, or_snapshot=True) if isinstance(which, int) else run.named(which, read)
         folder = folder_at(name)
         if folder is None:
             store, file_name = stores.split(name)
@@ -109,7 +104,7 @@ def folder_at(source: Location) -> Folder | None:
     names = store.names()
     if stores.is_remote(source) and not names:
         return None
-    if "config.yaml" in names and (configured := _configured_store(store, has_its_own="checkpoints" in names)):
+    if "config.yaml" in names and (configured := _configured_store(store, names)):
         store = configured
     elif "checkpoints" in names:
         store = stores.store_at(store.locate("checkpoints"))
@@ -122,7 +117,7 @@ def folder_at(source: Location) -> Folder | None:
     return Folder(store, prefixes.pop())
 
 
-def _configured_store(run: Store, *, has_its_own: bool) -> Store | None:
+def _configured_store(run: Store, names: list[str]) -> Store | None:
     """The place that a run's config names for its checkpoints, if it names one and that holds anything."""
     with run.open("config.yaml") as file:
         text = file.read()
@@ -134,8 +129,10 @@ def _configured_store(run: Store, *, has_its_own: bool) -> Store | None:
         return None
     try:
         store = stores.store_at(directory)
+        if UNSENT in names:
+            store = stores.OverlaidStore(stores.store_at(run.locate(UNSENT)), store)
         return store if store.names() else None
     except InputError:
-        if has_its_own:  # The checkpoints have been fetched from a bucket that is gone.
+        if "checkpoints" in names:  # The checkpoints have been fetched from a bucket that is gone.
             return None
         raise

@@ -1,30 +1,48 @@
 """What a folder of checkpoints holds, as plain data for `stylegan inspect` and the report."""
 
+import dataclasses
+import os
 from typing import Any
 
 from stylegan.checkpoint.decoding import CheckpointFile
-from stylegan.checkpoint.errors import DamagedCheckpointError, NewerFormatError
-from stylegan.checkpoint.folder import UNKNOWN_STEP, Entry, Folder, despite_rotation
+from stylegan.checkpoint.errors import DamagedCheckpointError, ForeignFileError, NewerFormatError
+from stylegan.checkpoint.folder import UNKNOWN_STEP, Entry, Folder, despite_rotation, explaining_read_errors
 from stylegan.checkpoint.sources import folder_at, pinned
 from stylegan.errors import InputError
-from stylegan.io.stores import Location, store_at
+from stylegan.io.stores import Location
 
 
 def summarize_folder(source: str, *, verify: bool) -> dict[str, Any] | None:
-    """A row for each checkpoint, or None if `source` is no folder. Without `verify`, only indexes are read."""
+    """A row for each checkpoint and snapshot, or None if `source` is no folder. Without `verify`, only indexes are read."""
     if pinned(source) or not (folder := folder_at(source)):
         return None
     rows = despite_rotation(lambda: [_row(folder, entry, verify) for entry in folder.entries()])
+    snapshots = despite_rotation(lambda: [_row(folder, entry, verify) for entry in folder.snapshots()[::-1]])
     set_aside = folder.set_aside_names()
-    if not rows and not set_aside:
+    if not (rows or snapshots or set_aside):
         raise InputError(f"There is no checkpoint in {folder.store.root}.")
-    return {"path": folder.store.root, "checkpoints": rows, "set_aside": set_aside}
+    return {"path": folder.store.root, "checkpoints": rows, "snapshots": snapshots, "set_aside": set_aside}
 
 
-def steps_in(directory: Location) -> dict[str, int | None]:
-    """Each checkpoint's step, if it can be read, by file name: the named ones, and then the rest from the newest."""
-    entries = sorted(despite_rotation(Folder(store_at(directory)).entries), key=lambda entry: entry.name is None)
-    return {entry.file_name: None if entry.step == UNKNOWN_STEP else entry.step for entry in entries}
+@dataclasses.dataclass(frozen=True)
+class Kept:
+    """A file of a run. Any can be sampled, as `RUN:STEP`."""
+
+    file_name: str
+    step: int | None  # None if it cannot be read
+    can_resume: bool
+
+
+def kept_in(source: Location) -> list[Kept]:
+    """What a run or a folder of checkpoints holds, newest first. It reads no array, and gives [] for anything else."""
+    with explaining_read_errors(os.fspath(source)):
+        if pinned(source) or not (folder := folder_at(source)):
+            return []
+        entries = dict.fromkeys(despite_rotation(folder.entries), True) | dict.fromkeys(folder.snapshots(), False)
+    return [
+        Kept(entry.file_name, None if entry.step == UNKNOWN_STEP else entry.step, entries[entry])
+        for entry in sorted(entries, key=lambda entry: -entry.step)
+    ]
 
 
 def _row(folder: Folder, entry: Entry, verify: bool) -> dict[str, Any]:
@@ -32,6 +50,8 @@ def _row(folder: Folder, entry: Entry, verify: bool) -> dict[str, Any]:
     try:
         with folder.open(entry) as file:
             return row | {"bytes": file.size, "status": _status(file, verify), "problem": None}
+    except ForeignFileError:
+        return row | {"bytes": None, "status": "another program's", "problem": None}
     except (DamagedCheckpointError, NewerFormatError) as error:
         status = "damaged" if isinstance(error, DamagedCheckpointError) else "newer format"
         return row | {"bytes": None, "status": status, "problem": str(error)}

@@ -23,15 +23,18 @@ DESCRIPTIONS = ("meta", "config")
 
 def check(template: Mapping[str, Any], saved: dict[str, Any], selection: Selection, location: str) -> None:
     """Raise a TemplateError that lists every missing, extra or misshapen leaf of the entries in `template`."""
-    found = [
+    if found := mismatches(template, saved, selection):
+        shown, hidden = found[:MAX_MISMATCHES_SHOWN], len(found) - MAX_MISMATCHES_SHOWN
+        lines = shown + ([f"and {hidden} more"] if hidden > 0 else [])
+        raise TemplateError("\n  ".join([f"{location} does not fit what it is restored into:", *lines]))
+
+
+def mismatches(template: Mapping[str, Any], saved: dict[str, Any], selection: Selection) -> list[str]:
+    return [
         mismatch
         for name, model in template.items()
         for mismatch in _mismatches(model, saved.get(name, ABSENT), name, selection, strict=True)
     ]
-    if found:
-        shown, hidden = found[:MAX_MISMATCHES_SHOWN], len(found) - MAX_MISMATCHES_SHOWN
-        lines = shown + ([f"and {hidden} more"] if hidden > 0 else [])
-        raise TemplateError("\n  ".join([f"{location} does not fit what it is restored into:", *lines]))
 
 
 def rebuild_entries(

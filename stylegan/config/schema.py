@@ -79,6 +79,8 @@ class TrainConfig(Section):
     """Arithmetic of the four highest resolutions. auto is float32 on a CPU and half precision elsewhere."""
     remat: bool = False
     """Recompute activations in the backward pass, which takes more time and less memory."""
+    stop_on_divergence: bool = True
+    """Stop when the losses or logits blow up, or the samples collapse to one picture. Otherwise only warn."""
     deterministic: bool = False
     """Use only deterministic GPU kernels, which a bit-for-bit resume on a GPU needs."""
 
@@ -100,10 +102,18 @@ class CheckpointConfig(Section):
     """How many of the newest checkpoints stay."""
     keep_period: Steps | None = None
     """Multiples of this step are saved, and stay for good."""
+    keep_minutes: PositiveFloat | None = None
+    """A checkpoint stays until the one after it is this old. Set it for a folder that uploads later, as Drive does."""
+    snapshots: NonNegativeInt = 20
+    """How many previews keep their generator, to sample as RUN:STEP. They thin out toward the past."""
+    snapshot_gb: PositiveFloat = 2
+    """Those snapshots take at most this many gigabytes together."""
     background: bool = True
     """Write the file while training goes on."""
     dir: Location | None = None
     """A folder, or an s3:// or gs:// location. By default `checkpoints` in the run folder."""
+    timeout_seconds: Annotated[float, Field(gt=0, le=86_400)] = 30
+    """How long one call to checkpoint.dir may take. A call moves at most 8 MB."""
     resume_from: Location | None = None
     """An Orbax export or a checkpoint to continue from, while the run has no checkpoint of its own."""
 

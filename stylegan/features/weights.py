@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import safetensors.numpy
 
-from stylegan.errors import DamagedFileError, InputError, StyleGANError, cause_of
+from stylegan.errors import DamagedFileError, InputError, StorageError, StyleGANError, cause_of
 from stylegan.io.download import use_download
 from stylegan.locations import expand_home
 
@@ -68,7 +68,8 @@ def _fetched(name: str, published: Published) -> Path:
     try:
         return published.fetch()
     except (StyleGANError, OSError) as error:
-        raise InputError(
+        kind = type(error) if isinstance(error, StorageError) else InputError
+        raise kind(
             f"Cannot get {name}'s weights. {cause_of(error).rstrip('.')}. "
             f"Fetch {published.url} in another way, and give the file as eval.weights or --weights."
         ) from error

@@ -2,6 +2,8 @@
 
 import hashlib
 import http.client
+import logging
+import time
 import urllib.error
 import urllib.request
 from collections.abc import Callable
@@ -9,16 +11,20 @@ from pathlib import Path
 from typing import TypeVar
 
 from stylegan.console import progress
-from stylegan.errors import DamagedFileError, InputError, StorageError, cause_of
+from stylegan.errors import DamagedFileError, InputError, UnavailableError, cause_of, storage_error
 from stylegan.io import hub
 from stylegan.io.atomic import replacing
 from stylegan.io.locks import locked
 from stylegan.locations import cache_dir
 
+log = logging.getLogger(__name__)
+
 T = TypeVar("T")
 
 PIECE_SIZE = 2**20
 TIMEOUT_SECONDS = 60
+PAUSES_SECONDS = 1.0, 4.0, 10.0  # between the tries at a server that does not answer
+_BUSY_STATUSES = 408, 429
 
 
 def is_web_url(source: object) -> bool:
@@ -41,13 +47,29 @@ def use_download(address: str, use: Callable[[Path], T], check: Callable[[Path],
     """
 
     def copy(afresh: bool) -> Path:
-        return _download(address, check, afresh) if is_web_url(address) else hub.fetch(address, afresh=afresh)
+        if is_web_url(address):
+            return _download(address, check, afresh)
+        try:
+            return hub.fetch(address, afresh=afresh)
+        except hub.NoLocksError as error:
+            return _download(error.url, check, afresh)
 
-    cached = copy(afresh=False)
+    cached = retrying(lambda: copy(afresh=False))
     try:
         return use(cached)
     except DamagedFileError:
-        return use(copy(afresh=True))
+        return use(retrying(lambda: copy(afresh=True)))
+
+
+def retrying(action: Callable[[], T]) -> T:
+    """Try again, a few times, while the network or the server fails."""
+    for pause in PAUSES_SECONDS:
+        try:
+            return action()
+        except UnavailableError as error:
+            log.warning("%s Trying again in %g s.", error, pause)
+            time.sleep(pause)
+    return action()
 
 
 def _download(url: str, check: Callable[[Path], object], afresh: bool) -> Path:
@@ -65,13 +87,15 @@ def _download(url: str, check: Callable[[Path], object], afresh: bool) -> Path:
                     _fetch(url, partial)
                     check(partial)
     except urllib.error.HTTPError as error:
-        kind = InputError if error.code < 500 else StorageError
+        kind = UnavailableError if error.code >= 500 or error.code in _BUSY_STATUSES else InputError
         raise kind(f"Cannot download {without_query(url)}: the server answered {error.code} {error.reason}.") from error
     except (ValueError, http.client.InvalidURL) as error:
         raise InputError(f"{without_query(url)} is not a valid URL.") from error
-    except (OSError, http.client.HTTPException) as error:
+    except (urllib.error.URLError, http.client.HTTPException) as error:
         cause = getattr(error, "reason", None) or cause_of(error)
-        raise StorageError(f"Cannot download {without_query(url)}: {cause}.") from error
+        raise UnavailableError(f"Cannot download {without_query(url)}: {cause}.") from error
+    except OSError as error:
+        raise storage_error(f"Cannot download {without_query(url)}", error) from error
     return cached
 
 

@@ -5,12 +5,21 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from stylegan.errors import InputError, StorageError, StyleGANError
+from stylegan.errors import InputError, StorageError, StyleGANError, UnavailableError
+from stylegan.io.locks import NO_LOCKS
 
 SCHEME = "hf://"
 _ADDRESS = re.compile(rf"{SCHEME}(?P<repository>[^/@]+/[^/@]+)(?:/(?P<file>[^@]*))?(?:@(?P<revision>.+))?")
 # Content cannot be seen before a download, so a file that is not named is chosen by its ending, in this order.
 _ENDINGS = (".safetensors", (".pkl", ".pickle"))
+
+
+class NoLocksError(StorageError):
+    """The hub's cache needs locks, and its file system has none. A public file can still be had from `url`."""
+
+    def __init__(self, url: str) -> None:
+        super().__init__(f"Cannot download {url}: the hub's cache is on a file system without locks.")
+        self.url = url
 
 
 def fetch(address: str, *, afresh: bool = False) -> Path:
@@ -23,7 +32,12 @@ def fetch(address: str, *, afresh: bool = False) -> Path:
     repository, file, revision = match.groups()
     with _explaining_errors(address):
         file = file or _only_network(address, huggingface_hub.list_repo_files(repository, revision=revision))
-        return Path(huggingface_hub.hf_hub_download(repository, file, revision=revision, force_download=afresh))
+        try:
+            return Path(huggingface_hub.hf_hub_download(repository, file, revision=revision, force_download=afresh))
+        except OSError as error:
+            if error.errno in NO_LOCKS:
+                raise NoLocksError(huggingface_hub.hf_hub_url(repository, file, revision=revision)) from error
+            raise
 
 
 def _only_network(address: str, files: list[str]) -> str:
@@ -55,9 +69,10 @@ def _explaining_errors(address: str) -> Iterator[None]:
     except errors.RevisionNotFoundError as error:
         raise InputError(f"{address}: the repository has no such revision.") from error
     except errors.LocalEntryNotFoundError as error:
-        raise StorageError(f"Cannot download {address}: the hub does not answer, and no copy is cached.") from error
+        raise UnavailableError(f"Cannot download {address}: the hub does not answer, and no copy is cached.") from error
     except errors.EntryNotFoundError as error:
         raise InputError(f"{address}: the repository has no such file.") from error
     except Exception as error:  # The hub's HTTP library, and so its exceptions, differ between versions.
         cause = str(error).strip().partition("\n")[0].rstrip(".") or type(error).__name__
-        raise StorageError(f"Cannot download {address}: {cause}.") from error
+        kind = StorageError if getattr(error, "errno", None) else UnavailableError  # The first is the disk's.
+        raise kind(f"Cannot download {address}: {cause}.") from error

@@ -4,6 +4,7 @@ import contextlib
 import io
 import os
 import re
+import time
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Protocol
@@ -14,6 +15,9 @@ from stylegan.io.locks import locked
 from stylegan.locations import expand_home
 
 WRITEBACK_BYTES = 16 * 2**20
+_PIECE_BYTES = 4 * 2**20
+_SUBFOLDERS = "snapshots", "record", "record/samples"  # that a trainer writes in
+TIMEOUT_SECONDS = 30.0  # for each call to an object store
 
 Location = str | os.PathLike[str]
 Pieces = Iterable[bytes | memoryview]
@@ -27,10 +31,13 @@ class Store(Protocol):
     def locate(self, name: str) -> str:
         """The path or URL of a file in the folder."""
 
-    def names(self) -> list[str]:
-        """What the folder holds at this moment."""
+    def names(self, subfolder: str = "") -> list[str]:
+        """What the folder, or one of its subfolders, holds at this moment."""
 
     def open(self, name: str) -> contextlib.AbstractContextManager[io.BufferedIOBase]: ...
+
+    def age(self, name: str) -> float:
+        """The seconds that a file has had to reach safety, where the folder is a cache that is sent on later."""
 
     def write(self, name: str, pieces: Pieces) -> None:
         """Create or replace a file durably. Whenever this is cut off, the name has all its old bytes or all its new."""
@@ -53,12 +60,12 @@ def is_remote(location: Location) -> bool:
     return False
 
 
-def store_at(location: Location) -> Store:
+def store_at(location: Location, timeout: float = TIMEOUT_SECONDS) -> Store:
     if not is_remote(location):
         return DiskStore(Path(location))
     from stylegan.io.object_store import ObjectStore  # fsspec is slow to import.
 
-    return ObjectStore(os.fspath(location))
+    return ObjectStore(os.fspath(location), timeout)
 
 
 def split(location: Location) -> tuple[Store, str]:
@@ -80,17 +87,20 @@ class DiskStore:
     def locate(self, name: str) -> str:
         return str(self._directory / name)
 
-    def names(self) -> list[str]:
+    def names(self, subfolder: str = "") -> list[str]:
         try:
-            return [path.name for path in self._directory.iterdir()]
+            return [path.name for path in (self._directory / subfolder).iterdir()]
         except FileNotFoundError:
             return []
 
     def open(self, name: str) -> io.BufferedReader:
         return (self._directory / name).open("rb")
 
+    def age(self, name: str) -> float:
+        return time.time() - (self._directory / name).stat().st_mtime
+
     def write(self, name: str, pieces: Pieces) -> None:
-        make_directory(self._directory)
+        make_directory((self._directory / name).parent)
         with replacing(self._directory / name, durable=True) as partial, partial.open("xb") as file:
             _write_with_writeback(file, pieces)
 
@@ -110,7 +120,35 @@ class DiskStore:
         refusal = f"Another run is writing checkpoints to {self.root}. Stop it first, or use another folder."
         with locked(self._directory / f".{prefix}.lock", refusal=refusal):
             remove_partials(self._directory, rf"{re.escape(prefix)}_[^_]+\.pickle")
+            for subfolder in filter(Path.is_dir, (self._directory / name for name in _SUBFOLDERS)):
+                remove_partials(subfolder)
             yield
+
+
+class OverlaidStore:
+    """A folder with the files of a second one in front of its own. All changes go to the folder behind."""
+
+    def __init__(self, front: Store, behind: Store) -> None:
+        self._front, self._behind = front, behind
+        self.root, self.locate, self.age, self.claim = behind.root, behind.locate, behind.age, behind.claim
+        self.write, self.move, self.delete = behind.write, behind.move, behind.delete
+
+    def names(self, subfolder: str = "") -> list[str]:
+        # Files only ever move from the front to the back, so in this order none is missed.
+        return list(dict.fromkeys(self._front.names(subfolder) + self._behind.names(subfolder)))
+
+    def open(self, name: str) -> contextlib.AbstractContextManager[io.BufferedIOBase]:
+        try:
+            return self._front.open(name)
+        except FileNotFoundError:
+            return self._behind.open(name)
+
+
+def pieces_of(file: io.BufferedIOBase) -> Iterator[bytes]:
+    """A file from its start, for `Store.write`."""
+    file.seek(0)
+    while piece := file.read(_PIECE_BYTES):
+        yield piece
 
 
 def _write_with_writeback(file: io.BufferedWriter, pieces: Pieces) -> None:

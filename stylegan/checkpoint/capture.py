@@ -25,10 +25,10 @@ def take(entries: dict[str, Any], *, replicated: bool, independent: bool) -> dic
         replicated: Whether leaves that have a device axis lose it.
         independent: Whether the tree must outlast the caller's next step. If not, it may share the caller's memory.
     """
-    plain = _plain(entries, "", depth=0)
-    live = [leaf for _, leaf in trees.leaves(plain) if _is_array(leaf)]
+    tree = plain(entries)
+    live = [leaf for _, leaf in trees.leaves(tree) if is_array(leaf)]
     if replicated:
-        on_devices = {path: leaf for path, leaf in trees.leaves(plain) if parallel.has_device_axis(leaf)}
+        on_devices = {path: leaf for path, leaf in trees.leaves(tree) if parallel.has_device_axis(leaf)}
         check_replicas(on_devices, entries["step"])
     data = [jax.random.key_data(leaf) if parallel.is_key(leaf) else leaf for leaf in live]
     hosted = [np.asarray(array) for array in (parallel.unreplicate(data, copy=False) if replicated else data)]
@@ -44,19 +44,28 @@ def take(entries: dict[str, Any], *, replicated: bool, independent: bool) -> dic
     def on_host(leaf: Any) -> Any:
         if parallel.is_key(leaf):
             return trees.KeyData(str(jax.random.key_impl(leaf)), next(in_order))
-        return next(in_order) if _is_array(leaf) else leaf
+        return next(in_order) if is_array(leaf) else leaf
 
-    return trees.map_leaves(on_host, plain)
+    return trees.map_leaves(on_host, tree)
+
+
+def plain(entries: dict[str, Any]) -> dict[str, Any]:
+    """The entries in built-in containers and scalars, with their arrays still where they are."""
+    return _plain(entries, "", depth=0)
 
 
 def check_replicas(entries: dict[str, Any], step: int, *, between_hosts: bool = False) -> None:
     """Refuse replicas that differ, since a checkpoint keeps only the first."""
     if entries and (bad := parallel.drifted(entries, between_hosts=between_hosts)):
-        others = f" and {len(bad) - 1} more" if len(bad) > 1 else ""
-        raise StyleGANError(
-            f"Step {step} was not saved: the replicas of {bad[0]}{others} have drifted apart. Either a device is "
-            "faulty, or an update was not averaged over the devices. Earlier checkpoints are untouched."
-        )
+        raise drift_error(bad, step)
+
+
+def drift_error(paths: list[str], step: int) -> StyleGANError:
+    others = f" and {len(paths) - 1} more" if len(paths) > 1 else ""
+    return StyleGANError(
+        f"Step {step} was not saved: the replicas of {paths[0]}{others} have drifted apart. Either a device is "
+        "faulty, or an update was not averaged over the devices. Earlier checkpoints are untouched."
+    )
 
 
 def check_finite(tree: dict[str, Any], allowed: Iterable[str]) -> None:
@@ -73,7 +82,7 @@ def check_finite(tree: dict[str, Any], allowed: Iterable[str]) -> None:
         )
 
 
-def _is_array(leaf: Any) -> bool:
+def is_array(leaf: Any) -> bool:
     return isinstance(leaf, np.ndarray | jax.Array)
 
 
@@ -91,15 +100,14 @@ def _is_finite(leaf: Any) -> bool:
 
 
 def _plain(value: Any, path: str, depth: int) -> Any:
-    """`value` in built-in containers and scalars, with its arrays still where they are."""
     if depth > MAX_DEPTH:
         raise InputError(f"Cannot save {path[:60]}...: it contains itself, or is nested over {MAX_DEPTH} deep.")
     if type(value) in trees.SCALARS:
         return value
     if type(value) in trees.CONTAINERS:
         items = trees.children(value).items()
-        plain = {_hashable(key, path): _plain(child, trees.join(path, key), depth + 1) for key, child in items}
-        return trees.with_children(value, plain)
+        children = {_hashable(key, path): _plain(child, trees.join(path, key), depth + 1) for key, child in items}
+        return trees.with_children(value, children)
     if type(value) in (set, frozenset):
         return type(value)(_hashable(member, path) for member in value)
     if isinstance(value, jax.Array):

@@ -1,0 +1,144 @@
+"""What the trainer needs beyond `Checkpointer`: snapshots, an outbox, and a resume that reads its file once."""
+
+import dataclasses
+import logging
+from collections.abc import Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+from stylegan import parallel
+from stylegan.checkpoint import capture
+from stylegan.checkpoint.checkpointer import Checkpointer, Restored
+from stylegan.checkpoint.decoding import CheckpointFile
+from stylegan.checkpoint.encoding import encode
+from stylegan.checkpoint.errors import NonFiniteError
+from stylegan.checkpoint.folder import UNSENT, Folder, explaining_read_errors
+from stylegan.checkpoint.index import FORMAT_VERSION, Index
+from stylegan.checkpoint.outbox import Outbox, Preamble
+from stylegan.checkpoint.retention import Retention
+from stylegan.config.schema import CheckpointConfig
+from stylegan.errors import cause_of, storage_error
+from stylegan.io import stores, trees
+from stylegan.io.trees import Selection
+
+logger = logging.getLogger(__name__)
+
+_SLACK_SECONDS = 1  # so that a call's own time limit comes first
+
+
+class RunCheckpointer(Checkpointer):
+    """The checkpoints of a run. With `checkpoint.dir`, saves wait in the run folder until they have been sent there."""
+
+    def __init__(self, run_dir: Path, settings: CheckpointConfig, preamble: Preamble) -> None:
+        directory = settings.dir or run_dir / "checkpoints"
+        shared = {"every_steps", "every_minutes", "keep", "keep_period", "keep_minutes", "background"}
+        super().__init__(directory, replicated=True, **settings.model_dump(include=shared))
+        self.store = stores.store_at(directory, settings.timeout_seconds)
+        self._policy = dataclasses.replace(
+            self._policy, snapshots=settings.snapshots, snapshot_bytes=settings.snapshot_gb * 1e9
+        )
+        self._unsent = stores.DiskStore(run_dir / UNSENT)
+        self._outbox: Outbox | None = None
+        if Path(self.store.root).resolve().is_relative_to(Path(stores.DiskStore(run_dir).root).resolve()):
+            self._folder = Folder(self.store)
+            self._retention = Retention(self._folder, self._policy)
+        else:
+            timeout = settings.timeout_seconds + _SLACK_SECONDS
+            self._folder = Folder(stores.OverlaidStore(self._unsent, self.store))
+            self._retention = self._outbox = Outbox(self.store, self._unsent, self._policy, preamble, timeout)
+        self._snapshot_writer = ThreadPoolExecutor(1, thread_name_prefix="snapshot writer")
+        self._snapshot: Future[None] | None = None
+        self._snapshot_failed = False
+        self._is_restored = False
+        self._peeked: tuple[Index, dict[str, Any]] | None = None
+
+    @property
+    def is_elsewhere(self) -> bool:
+        """Whether the checkpoints lie outside the run folder."""
+        return self._outbox is not None
+
+    def has_unsent(self) -> bool:
+        unsent = Folder(self._unsent)
+        return self.is_elsewhere and bool(unsent.entries() or unsent.snapshots())
+
+    def stored_owner(self) -> tuple[int, dict[str, Any]] | None:
+        """The step and `meta` of the newest checkpoint that has reached its place, from its index alone."""
+        with explaining_read_errors(self.store.root):
+            found = Folder(self.store).search(lambda file: (file.step, file.tree["meta"])).found
+        return found and found[1]
+
+    def steps(self) -> list[int]:
+        """The steps that can be resumed, in order."""
+        with explaining_read_errors(self.store.root):
+            return sorted({entry.step for entry in self._folder.entries() if entry.step >= 0})
+
+    def catch_up(self) -> None:
+        """Send the saves that an earlier start could not."""
+        if self._outbox:
+            self._change(self._outbox.catch_up)
+
+    def flush(self) -> None:
+        """Return once every save has reached `checkpoint.dir`, or raise why not."""
+        self._wait_for_snapshot()
+        self.wait()
+        if self._outbox and parallel.is_main_process():
+            try:
+                self._outbox.flush()
+            except OSError as error:
+                raise storage_error(f"Cannot write to {self.store.root}", error) from error
+
+    def unsent(self, location: str) -> str:
+        """Where the file that `save` named waits until it is sent."""
+        return self._unsent.locate(location.rpartition("/")[2])
+
+    def save_snapshot(self, step: int, entries: Mapping[str, Any], meta: Mapping[str, Any]) -> None:
+        """Add to the thinning series of snapshots, in the background. A failure costs one warning."""
+        if not (self._policy.snapshots and parallel.is_main_process()):
+            return
+        self._wait_for_snapshot()
+        header = {"format_version": FORMAT_VERSION, "step": step, "meta": dict(meta)}
+        tree = capture.take(header | dict(entries), replicated=True, independent=True)
+        self._snapshot = self._snapshot_writer.submit(self._write_snapshot, tree)
+
+    def due(self, step: int) -> bool:
+        if self._outbox:
+            self._outbox.poll()
+        return super().due(step)
+
+    def restore(self, *arguments: Any, **options: Any) -> Restored | None:
+        try:
+            return super().restore(*arguments, **options)
+        finally:
+            self._is_restored, self._peeked = True, None
+
+    def close(self) -> None:
+        self._snapshot_writer.shutdown()
+        super().close()
+
+    def _add(self, file_name: str, tree: dict[str, Any]) -> None:
+        self._wait_for_snapshot()  # A resume from this checkpoint would not take that snapshot again.
+        super()._add(file_name, tree)
+
+    def _contents(self, file: CheckpointFile, selection: Selection) -> dict[str, Any]:
+        """A look at the start has to check every byte, so it keeps them for the restore."""
+        if self._is_restored:
+            return super()._contents(file, selection)
+        if self._peeked is None or self._peeked[0] != file.index:
+            self._peeked = None
+            self._peeked = file.index, file.read(Selection())
+        entries = {name: selection.prune(entry, name) for name, entry in self._peeked[1].items()}
+        return {name: entry for name, entry in entries.items() if entry is not trees.ABSENT}
+
+    def _wait_for_snapshot(self) -> None:
+        if self._snapshot:
+            self._snapshot.result()
+
+    def _write_snapshot(self, tree: dict[str, Any]) -> None:
+        try:
+            capture.check_finite(tree, self._allow_nonfinite)
+            self._retention.add_snapshot(tree["step"], encode(tree))
+        except (OSError, NonFiniteError) as error:
+            if not self._snapshot_failed:
+                logger.warning("Could not keep a snapshot of step %d: %s.", tree["step"], cause_of(error).rstrip("."))
+            self._snapshot_failed = True
