@@ -28,7 +28,7 @@ def generate(
         network: A run folder, a checkpoint, an export, an NVIDIA .pkl, a URL, or demo.
         seeds: Numbers and ranges, as in 0-63,85. Each gives one image. By default 0-63.
         trunc: Truncation. Below 1, images are more typical and less varied.
-        label: A class's name or number, or a vector as in 0.5,0.5. By default, the seed modulo the number of classes.
+        label: A class's name or number, or a vector as in 0.5,0.5. By default, each seed picks one of the data's.
         class_mean: Truncate toward the mean of the image's own class.
         noise_mode: The stored noise, noise drawn from each seed, or none.
         projected_w: Draw the styles in this .npz file, which `stylegan project` writes, in place of seeds.

@@ -33,7 +33,7 @@ def interpolate(
         fps: Frames a second. By default 60, and 50 in a GIF.
         scale: Enlarge each pixel this many times. By default, until the shorter side has 128 pixels.
         trunc: Truncation. Below 1, images are more typical and less varied.
-        label: A class's name or number, or a vector as in 0.5,0.5. By default, the seed modulo the number of classes.
+        label: A class's name or number, or a vector as in 0.5,0.5. By default, each seed picks one of the data's.
         class_mean: Truncate toward the mean of the keyframe's own class.
         precision: auto is float32 on a CPU and half precision elsewhere.
     """

@@ -27,7 +27,7 @@ def mix(
         cols: The seeds along the top edge.
         styles: The styles to take from the column. 0 is the coarsest. By default the first half, and at most 0-6.
         trunc: Truncation. Below 1, images are more typical and less varied.
-        label: A class's name or number, or a vector as in 0.5,0.5. By default, the seed modulo the number of classes.
+        label: A class's name or number, or a vector as in 0.5,0.5. By default, each seed picks one of the data's.
         class_mean: Truncate toward the mean of the image's own class.
         noise_mode: The stored noise, random noise, or none.
         outdir: The folder for the table, grid.png, and for each of its images, ROW-COL.png.

@@ -3,7 +3,7 @@
 A target has two files that only grow: `.pixels` holds rows of raw pixels, and `.index` holds a checksummed record for
 each image, which points at a row. Rows reach the disk before the records that point at them, and the next writer cuts
 off a torn row or record. So a kill at any moment loses a second of work and nothing else. A whole row is never
-overwritten, so readers need no lock.
+overwritten, so readers need no lock. A record holds its row's checksum too, which is compared at every read.
 """
 
 import contextlib
@@ -34,8 +34,8 @@ from stylegan.locations import cache_dir
 
 log = logging.getLogger(__name__)
 
-_VERSION = 2  # Raise it whenever the layout changes, or the pixels that `decode` gives.
-_FIELDS = struct.Struct("<16s16sq???B4d")  # Hash of the stamp, then an Entry.
+_VERSION = 3  # Raise it whenever the layout changes, or the pixels that `decode` gives.
+_FIELDS = struct.Struct("<16s16sqQ???B4d")  # Hash of the stamp, then an Entry.
 _RECORD = struct.Struct(f"<{_FIELDS.size}sI")  # The fields and their CRC.
 _COMMIT_SECONDS = 1.0
 _DISK_RESERVE = 4 * 1024**3  # Checkpoints may need the same disk, and matter more.
@@ -49,7 +49,13 @@ class Entry(NamedTuple):
     digest: bytes
     row: int
     """Where its pixels are, or NOT_CACHED."""
+    checksum: int
+    """Of its pixels."""
     traits: Traits
+
+
+def checksum_of(pixels: NDArray[np.uint8]) -> int:
+    return xxhash.xxh3_64_intdigest(pixels.data)
 
 
 def digest_of(content: Content, target: Target) -> bytes:
@@ -110,13 +116,14 @@ class PixelCache:
         entry = self._by_digest.get(digest)
         if entry is None:
             assert decoded is not None
-            entry = self._by_digest[digest] = Entry(digest, self._append(decoded.pixels, still_to_come), decoded.traits)
+            row = self._append(decoded.pixels, still_to_come)
+            entry = self._by_digest[digest] = Entry(digest, row, checksum_of(decoded.pixels), decoded.traits)
         elif decoded:  # Arrays of different values may have the same pixels.
             entry = entry._replace(traits=decoded.traits)
         with self._giving_up_on_failure():
             if self._writer and entry.row != NOT_CACHED:
                 *flags, values = entry.traits
-                self._writer.add_record(_FIELDS.pack(_key(stamp), digest, entry.row, *flags, *values))
+                self._writer.add_record(_FIELDS.pack(_key(stamp), digest, entry.row, entry.checksum, *flags, *values))
         return entry
 
     def _append(self, pixels: NDArray[np.uint8], still_to_come: int) -> int:
@@ -135,18 +142,18 @@ class PixelCache:
     def _read_new_records(self) -> None:
         """Stops at a record that is torn, or whose row is gone."""
         if self.reader is None:
-            self.reader = RowReader(self._pixels_path.open("rb", buffering=0))
-        elif not self.reader.reads(self._pixels_path):
+            self.reader = RowReader(self._pixels_path)
+        elif not self.reader.is_current():
             raise StyleGANError(f"The cache {self._pixels_path} was deleted while in use. Run the command again.")
         with self._index_path.open("rb") as file:
             file.seek(self._records * _RECORD.size)
             data = file.read()
         rows_on_disk = self._pixels_path.stat().st_size // self._row_bytes
-        for fields, checksum in _RECORD.iter_unpack(data[: len(data) - len(data) % _RECORD.size]):
-            key, digest, row, *traits = _FIELDS.unpack(fields)
-            if zlib.crc32(fields) != checksum or row >= rows_on_disk:
+        for fields, crc in _RECORD.iter_unpack(data[: len(data) - len(data) % _RECORD.size]):
+            key, digest, row, checksum, *traits = _FIELDS.unpack(fields)
+            if zlib.crc32(fields) != crc or row >= rows_on_disk:
                 break
-            self._by_stamp[key] = entry = Entry(digest, row, _traits(*traits))
+            self._by_stamp[key] = entry = Entry(digest, row, checksum, _traits(*traits))
             self._by_digest.setdefault(digest, entry)
             self._records += 1
 
@@ -165,19 +172,31 @@ class PixelCache:
 class RowReader:
     """Reads rows straight into a batch, so the pixels never need to fit in memory."""
 
-    def __init__(self, file: io.FileIO) -> None:
-        self._file = file
+    def __init__(self, path: Path) -> None:
+        self._path, self._file = path, path.open("rb", buffering=0)
         self._lock = threading.Lock()
-        weakref.finalize(self, file.close)
+        self._is_damaged = False
+        weakref.finalize(self, self._file.close)
 
-    def reads(self, path: Path) -> bool:
-        return os.path.samestat(os.fstat(self._file.fileno()), path.stat())
+    def is_current(self) -> bool:
+        """Whether its path still leads to the file that it reads."""
+        return os.path.samestat(os.fstat(self._file.fileno()), self._path.stat())
 
-    def read_into(self, image: NDArray[np.uint8], row: int) -> None:
+    def read_into(self, image: NDArray[np.uint8], row: int, checksum: int) -> bool:
+        """False if the row is damaged. The cache is then deleted, so that the next start builds a sound one."""
         with self._lock:
-            self._file.seek(row * image.nbytes)
-            if self._file.readinto(image.data) != image.nbytes:
-                raise StyleGANError(f"The cache {self._file.name} was cut short while in use. Run the command again.")
+            with contextlib.suppress(OSError):
+                self._file.seek(row * image.nbytes)
+                if self._file.readinto(image.data) == image.nbytes and checksum_of(image) == checksum:
+                    return True
+            if not self._is_damaged:
+                self._is_damaged = True
+                log.warning(f"The cache {self._path} is damaged. The images that it lost are decoded again.")
+                with contextlib.suppress(OSError):
+                    if self.is_current():
+                        self._path.with_suffix(".index").unlink(missing_ok=True)
+                        self._path.unlink()
+        return False
 
 
 class _Writer:

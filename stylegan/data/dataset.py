@@ -1,7 +1,8 @@
 """A data set: every usable image of a source at one shape, with its label, by index."""
 
+import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import xxhash
@@ -9,7 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from stylegan.config.data import DataConfig
 from stylegan.console import progress
-from stylegan.data.cache import NOT_CACHED, Entry, PixelCache, RowReader, digest_of
+from stylegan.data.cache import NOT_CACHED, Entry, PixelCache, RowReader, checksum_of, digest_of
 from stylegan.data.decoding import Content, Decoded, Target, UnreadableImageError, decode, quiet_pillow
 from stylegan.data.info import DatasetInfo
 from stylegan.data.labels import Labels
@@ -18,7 +19,7 @@ from stylegan.data.report import Report
 from stylegan.data.sources import Source, open_source
 from stylegan.data.target import choose_target
 from stylegan.data.values import NOMINAL, Storage
-from stylegan.errors import InputError
+from stylegan.errors import InputError, StyleGANError
 
 _TRIED_IMAGES = 16
 
@@ -52,10 +53,13 @@ def open_dataset(config: DataConfig, *, write_cache: bool = True) -> Dataset:
             then goes unnoticed until it is asked for, and the fingerprint is empty.
     """
     with quiet_pillow(), refusing_past_memory(config.path):
-        return _dataset_of(open_source(config), config, write_cache)
+        return _dataset_of(open_source(config), config, write_cache, functools.cache(lambda: open_source(config)))
 
 
-def _dataset_of(source: Source, config: DataConfig, write_cache: bool) -> Dataset:
+def _dataset_of(
+    source: Source, config: DataConfig, write_cache: bool, reopen: Callable[[], Source] | None = None
+) -> Dataset:
+    """With `reopen`, a source that is all in the cache is let go, since its list of files is large."""
     target = choose_target(source, config, write_cache=write_cache)
     report = Report(source, target, config)
     used: Sequence[int]
@@ -66,16 +70,23 @@ def _dataset_of(source: Source, config: DataConfig, write_cache: bool) -> Datase
         labels = report.conclude(used)
         entries = [found[index] for index in used]
         fingerprint = _fingerprint(entries, labels, report)
-        pixels = _Pixels(source, target, used, [entry.row for entry in entries], cache.reader)
+        is_cached = all(entry.row != NOT_CACHED for entry in entries)
+        pixels = _Pixels(reopen if reopen and is_cached else lambda: source, target, used, entries, cache.reader)
     else:
         with source.map(lambda content: decode(content, target).traits, source.sample(_TRIED_IMAGES)) as outcomes:
             report.traits.update((index, each) for index, each in outcomes if not isinstance(each, Exception))
         used = range(len(source.names))
         labels = report.conclude(used, decoded=False)
         fingerprint = ""
-        pixels = _Pixels(source, target, used, [NOT_CACHED] * len(used), None)
+        pixels = _Pixels(lambda: source, target, used, [], None)
     info = DatasetInfo(
-        *(target.width, target.height, target.channels, labels.dim, labels.class_names, len(used), fingerprint),
+        width=target.width,
+        height=target.height,
+        channels=target.channels,
+        label_dim=labels.dim,
+        class_names=labels.class_names,
+        count=len(used),
+        fingerprint=fingerprint,
         range=next(iter(report.ranges.values()), None),
         vector_names=labels.vector_names,
         label_sample=labels.sample(),
@@ -132,25 +143,44 @@ def _fingerprint(entries: Sequence[Entry], labels: Labels, report: Report) -> st
 
 
 class _Pixels:
-    """Takes each image from the cache, or decodes it anew if it is not there. Both give the same pixels."""
+    """Takes each image from the cache, or decodes it anew if it is not there or is damaged."""
 
     def __init__(
-        self, source: Source, target: Target, used: Sequence[int], rows: Sequence[int], reader: RowReader | None
+        self,
+        source: Callable[[], Source],
+        target: Target,
+        used: Sequence[int],
+        entries: Sequence[Entry],
+        reader: RowReader | None,
     ) -> None:
-        self._target = target
-        self._used, self._rows = np.array(used), np.array(rows)
-        self._reader = reader
-        self._source = source if NOT_CACHED in rows else None  # Its list of files is large, and its zip is open.
+        self._source, self._target, self._used, self._reader = source, target, np.array(used), reader
+        self._rows = np.array([entry.row for entry in entries], np.int64)
+        self._checksums = np.array([entry.checksum for entry in entries], np.uint64)
 
     def load(self, indices: NDArray[np.intp]) -> NDArray[np.uint8]:
         images = np.empty((len(indices), *self._target.shape), np.uint8)
-        rows = self._rows[indices]
-        if self._reader:
-            for image, row in zip(images, rows.tolist(), strict=True):
-                if row != NOT_CACHED:
-                    self._reader.read_into(image, row)
-        if self._source and (places := np.flatnonzero(rows == NOT_CACHED)).size:
-            images[places] = _decode_again(self._source, self._target, self._used[indices[places]].tolist())
+        absent = [place for place, index in enumerate(indices) if not self._read_cached(images[place], index)]
+        if absent:
+            images[absent] = self._decode(indices[absent])
+        return images
+
+    def _has_row(self, index: int) -> bool:
+        return bool(self._rows.size and self._rows[index] != NOT_CACHED)
+
+    def _read_cached(self, image: NDArray[np.uint8], index: int) -> bool:
+        if not (self._reader and self._has_row(index)):
+            return False
+        return self._reader.read_into(image, int(self._rows[index]), int(self._checksums[index]))
+
+    def _decode(self, indices: NDArray[np.intp]) -> list[NDArray[np.uint8]]:
+        source = self._source()
+        changed = StyleGANError(f"The images in {source.path} have changed since the start. Run the command again.")
+        if self._used[-1] >= len(source.names):
+            raise changed
+        images = _decode_again(source, self._target, self._used[indices].tolist())
+        for index, image in zip(indices, images, strict=True):
+            if self._has_row(index) and checksum_of(image) != self._checksums[index]:
+                raise changed
         return images
 
 

@@ -7,7 +7,7 @@ import io
 import os
 import struct
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
@@ -16,11 +16,11 @@ import pi_heif
 from numpy.typing import NDArray
 from PIL import ExifTags, Image, ImageCms, ImageColor, ImageOps, UnidentifiedImageError
 
-from stylegan.config.data import Fit
+from stylegan.config.data import Fit, parse_range
 from stylegan.data import limits
 from stylegan.data.deep_colour import is_deep_colour, lower_bytes
 from stylegan.data.limits import MAX_PIXELS
-from stylegan.data.values import NOMINAL, Range, Ranges, Storage, Values, measure, to_levels
+from stylegan.data.values import NOMINAL, Range, Ranges, Storage, Values, measure, own_range, to_levels
 from stylegan.errors import InputError, StyleGANError
 from stylegan.locations import expand_home
 
@@ -96,22 +96,24 @@ def read_image(
     channels: int,
     fit: Fit = "crop",
     background: str = "white",
-    range: Sequence[float] | None = None,
+    range: str | None = None,
 ) -> NDArray[np.uint8]:
     """One image file as training would see it: uint8 [height, width, channels]. Raises InputError if unreadable.
 
-    `range` is the values of black and white in a deep or float image.
+    `range` is as `data.range`, with this image for the whole data set. It leaves an 8-bit image as it is.
     """
     try:
         with unreadable_on_failure(), quiet_pillow():
             file = Path(expand_home(path))
             limits.check(path, file.stat().st_size, limits.MAX_IMAGE_BYTES, "bytes")
             content = file.read_bytes()
-            ranges = NOMINAL if range is None else (NOMINAL[0], *[Range(*range)] * (len(NOMINAL) - 1))
-            pixels, traits = decode(content, Target(width, height, channels, fit, background, ranges))
-            if range is None and (nominal := NOMINAL[traits.values.storage]).clips(traits.values.range):
-                raise UnreadableImageError(f"its values run from {traits.values.range}, outside {nominal}")
-            return pixels
+            values = read_values(content)
+            used = NOMINAL[values.storage]
+            if values.storage and range:
+                used = own_range(values.range) if range == "auto" else Range(*parse_range(range))
+            elif used.clips(values.range):
+                raise UnreadableImageError(f"its values run from {values.range}, outside {used}")
+            return decode(content, Target(width, height, channels, fit, background, (used,) * len(Storage))).pixels
     except UnreadableImageError as reason:
         raise InputError(f"Cannot read the image {path}: {reason}.") from reason
 

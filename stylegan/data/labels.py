@@ -43,12 +43,13 @@ class Labels:
         return (chosen[..., None] == np.arange(self.dim)).astype(np.float32) if self.class_names else chosen
 
     def sample(self) -> NDArray[np.float32] | None:
-        """Some of the vectors, in a random order that never changes. None for classes, even ones given as one-hot."""
+        """Some of the vectors, in a random order that never changes. None for classes."""
         if self.class_names or not self.dim:
             return None
-        if (np.count_nonzero(self.values, axis=1) == 1).all() and (self.values.max(axis=1) == 1).all():
-            return None
         count = min(_SAMPLED_LABELS, _SAMPLED_VALUES // self.dim)
+        if (np.count_nonzero(self.values, axis=1) == 1).all() and (self.values.max(axis=1) == 1).all():
+            # These are classes in all but form, so a seed takes them in turn as it does classes.
+            return np.eye(self.dim, dtype=np.float32) if self.dim <= count else None
         return self.values[np.random.RandomState(0).permutation(len(self.values))[:count]]
 
 

@@ -92,6 +92,8 @@ def _spelt_label(label: Any, label_dim: int, names: Sequence[str]) -> np.ndarray
         alike = [number for number, name in enumerate(names) if _folded(name) == _folded(text)]
         if text in names or len(alike) == 1:
             return one_hot(names.index(text) if text in names else alike[0], label_dim)
+        if "|" in text:  # Several labels of one image, as a table spells them.
+            return np.max([_spelt_label(name.strip(), label_dim, names) for name in text.split("|")], axis=0)
         if "," in text:
             with contextlib.suppress(InputError):
                 return checked_numbers("A label vector", text.removesuffix(",").split(","))

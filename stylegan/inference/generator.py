@@ -1,6 +1,7 @@
 """The moving average of a trained generator, ready to make images."""
 
 import functools
+import logging
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, get_args
@@ -21,6 +22,8 @@ from stylegan.interop import read_network
 from stylegan.networks.architecture import Architecture
 from stylegan.networks.compute import Compute
 
+log = logging.getLogger(__name__)
+
 _CLASS_MEAN_SAMPLES = 4096  # The mean is then off by a 64th of the class's spread.
 
 
@@ -35,10 +38,13 @@ def load(network: str | os.PathLike[str], *, precision: Precision = "auto") -> "
         raise InputError(f"The network is a {type(network).__name__}. Give a path, a URL, or demo.")
     if precision not in get_args(Precision):
         raise InputError(f"{precision!r} is not a precision. Use one of {', '.join(get_args(Precision))}.")
-    saved = read_network(network, only=[*WEIGHTS, "architecture", "dataset", "config/data"])
+    saved = read_network(network, only=[*WEIGHTS, "architecture", "dataset", "label_sample", "config/data"])
     sampler = Sampler(Architecture(**saved["architecture"]), Compute.for_device(precision))
     weights = parallel.replicate({name: saved[name] for name in WEIGHTS})
-    return TrainedGenerator(sampler, weights, saved["dataset"]["class_names"], saved.get("config", {}).get("data", {}))
+    dataset, data = saved["dataset"], saved.get("config", {}).get("data", {})
+    return TrainedGenerator(
+        sampler, weights, dataset["class_names"], data, dataset.get("vector_names", ()), saved.get("label_sample")
+    )
 
 
 class TrainedGenerator:
@@ -47,12 +53,21 @@ class TrainedGenerator:
     `apply` and `apply_w` are pure JAX functions. The other methods run on all devices, and return NumPy arrays.
     """
 
-    def __init__(self, sampler: Sampler, weights: Any, class_names: Sequence[str], data: dict[str, Any]) -> None:
+    def __init__(
+        self,
+        sampler: Sampler,
+        weights: Any,
+        class_names: Sequence[str],
+        data: dict[str, Any],
+        vector_names: Sequence[str] = (),
+        label_sample: np.ndarray | None = None,
+    ) -> None:
         self._sampler, self._weights, self._data = sampler, weights, data
         self._class_means: dict[bytes, np.ndarray] = {}
         architecture = sampler.architecture
         self.z_dim, self.w_dim, self.num_styles = architecture.z_dim, architecture.w_dim, architecture.num_styles
         self.label_dim, self.class_names = architecture.label_dim, tuple(class_names)
+        self.vector_names, self._label_sample = tuple(vector_names), label_sample
         self.image_shape = architecture.height, architecture.width, architecture.channels
 
     def __repr__(self) -> str:
@@ -74,7 +89,7 @@ class TrainedGenerator:
             seeds: Whole numbers from 0 to 2³² − 1.
             trunc: Truncation ψ. Below 1, images are more typical and less varied.
             label: A class's name or number, a vector [label_dim], or a vector for each image, [N, label_dim].
-                By default, the class is the seed modulo the number of classes.
+                By default, the seed modulo the number of classes, or where labels are vectors a real one.
             class_mean: Truncate toward the mean w of the image's own class, and not that of all classes.
             noise_mode: The stored noise, noise drawn from each seed, or none.
         """
@@ -114,7 +129,7 @@ class TrainedGenerator:
         """Each seed's styles, as float32 [N, num_styles, w_dim]. The arguments are those of `images`."""
         numbers = arguments.checked_seeds(seeds)
         if label is None and self.label_dim:
-            label = arguments.one_hot(numbers % self.label_dim, self.label_dim)
+            label = default_labels(self, numbers)
         return self.map(self.z(numbers), trunc=trunc, label=label, class_mean=class_mean)
 
     def map(
@@ -158,7 +173,16 @@ class TrainedGenerator:
         return apply_synthesis(self._sampler.network, params, w)
 
     def _labels(self, label: Label | None, count: int) -> np.ndarray:
-        return arguments.checked_labels(label, count, self.label_dim, self.class_names)
+        return arguments.checked_labels(label, count, self.label_dim, self.class_names or self.vector_names)
+
+    @functools.cached_property
+    def _real_labels(self) -> np.ndarray | None:
+        if self._label_sample is None and not self.class_names:
+            log.warning(
+                "This generator's labels are vectors, and its file keeps no real ones, so one-hot vectors are used. "
+                "If the real ones are not one-hot, give one as the class, as in 0.5,0.5."
+            )
+        return self._label_sample
 
     def _centres(self, labels: np.ndarray, class_mean: bool) -> np.ndarray:
         """What each row is truncated toward."""
@@ -184,14 +208,21 @@ def synthesise_batches(generator: TrainedGenerator, w: ArrayLike, noise_mode: No
     return generator._synthesised(w, noise_mode, np.arange(len(w)))
 
 
+def default_labels(generator: TrainedGenerator, seeds: np.ndarray) -> np.ndarray:
+    """[N, label_dim]: the seeds take the classes in turn, or the real label vectors that the file keeps."""
+    if (real := generator._real_labels) is not None:
+        return real[seeds % len(real)]
+    return arguments.one_hot(seeds % generator.label_dim, generator.label_dim)
+
+
 def batch_size(generator: TrainedGenerator) -> int:
     """How many images it makes at once. Asking for a multiple of this wastes no work."""
     return generator._sampler.batch
 
 
 def fitting(generator: TrainedGenerator) -> dict[str, Any]:
-    """The `fit` and `background` with which its training images were read, as far as its file says."""
-    return {key: generator._data[key] for key in ("fit", "background") if key in generator._data}
+    """The `fit`, `background` and `range` with which its training images were read, as far as its file says."""
+    return {key: generator._data[key] for key in ("fit", "background", "range") if key in generator._data}
 
 
 def _noise(architecture: Architecture, mode: NoiseMode, seeds: np.ndarray) -> list[np.ndarray] | None:

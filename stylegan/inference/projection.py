@@ -19,7 +19,7 @@ from jax import Array, lax
 from stylegan.errors import StyleGANError
 from stylegan.features import FeatureNetwork
 from stylegan.inference.arguments import Label
-from stylegan.inference.generator import TrainedGenerator
+from stylegan.inference.generator import TrainedGenerator, default_labels
 
 log = logging.getLogger(__name__)
 
@@ -30,6 +30,7 @@ _JITTER = 0.05  # of the root-mean-square distance from a w to the mean
 _PIXEL_WEIGHT = 4
 _NOISE_WEIGHT = 1e5
 _START_SAMPLES = 1024
+_FEWEST_START_VECTORS = 16
 _SMALLEST_NOISE_SIDE = 8
 
 
@@ -57,10 +58,12 @@ def choose_start(generator: TrainedGenerator, target: np.ndarray, label: Label |
 
     if label is not None or not generator.label_dim:
         return start_of(label)
-    starts = [start_of(number) for number in range(generator.label_dim)]
+    tried = generator.label_dim if generator.class_names else max(generator.label_dim, _FEWEST_START_VECTORS)
+    starts = [start_of(vector) for vector in default_labels(generator, np.arange(tried))]
     pixels = generator.synthesise(np.concatenate([start.mean for start in starts]))
     nearest = int(np.argmax([psnr(image, target) for image in pixels]))
-    log.info("Starting from the class %s.", generator.class_names[nearest] if generator.class_names else nearest)
+    name = f"class {generator.class_names[nearest]}" if generator.class_names else f"label of seed {nearest}"
+    log.info("Starting from the %s.", name)
     return starts[nearest]
 
 

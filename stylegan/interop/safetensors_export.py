@@ -17,11 +17,12 @@ from stylegan.io.trees import Selection
 
 # The config's keys are listed, so that one that holds a path or an account's name is never published by default.
 PUBLISHED = (
-    *("step", "architecture", "dataset", *EMA_ENTRIES),
+    *("step", "architecture", "dataset", "label_sample", *EMA_ENTRIES),
     *(f"config/{key}" for key in ("seed", "model", "train", "augment", "adapt")),
-    *(f"config/data/{key}" for key in ("resolution", "channels", "labels", "mirror", "fit", "background")),
+    *(f"config/data/{key}" for key in ("resolution", "channels", "labels", "mirror", "fit", "background", "range")),
 )
 _LENGTH_BYTES = 8
+_MAX_HEADER_BYTES = 25_000_000  # Parsed, JSON can take 25 times its size.
 
 
 def begins_safetensors(start: bytes) -> bool:
@@ -42,9 +43,13 @@ class SafetensorsExport:
         self._file, self.location, self.size = file, location, file.seek(0, io.SEEK_END)
         file.seek(0)
         header_size = int.from_bytes(file.read(_LENGTH_BYTES), "little")
+        if header_size > _MAX_HEADER_BYTES:
+            raise DamagedCheckpointError(
+                f"{location} is damaged: its header is above the limit of {_MAX_HEADER_BYTES:,} bytes."
+            )
         try:
-            text = json.loads(file.read(min(header_size, self.size))).get("__metadata__", {}).get(manifest.NAME)
-        except (ValueError, AttributeError) as error:
+            text = json.loads(file.read(header_size)).get("__metadata__", {}).get(manifest.NAME)
+        except (ValueError, AttributeError, RecursionError) as error:
             raise DamagedCheckpointError(f"{location} is damaged: its header cannot be read.") from error
         if text is None:
             raise InputError(f"{location} is a safetensors file, but not one that `stylegan export` wrote.")

@@ -1,11 +1,15 @@
 import os
 import shutil
 import signal
+import zlib
 
+import numpy as np
 import pytest
+from PIL import Image
 
 import stylegan.data.dataset
-from tests.data.drawing import load, python, shade, shades, write
+from stylegan.errors import StyleGANError
+from tests.data.drawing import encoded, everything, load, python, shade, shades, write, write_zip
 
 LEVELS = list(range(40))
 SIZE = 512, 512  # Large enough that each image is a task of its own.
@@ -147,3 +151,38 @@ def test_a_dry_run_writes_nothing_and_tries_only_a_few_images(photos, cache, dec
     assert (len(dataset), dataset.info.width, len(decodes)) == (40, 512, 16)
     assert shades(dataset) == LEVELS
     assert not cache.exists()
+
+
+def damage_some_rows(cache):
+    [pixels] = cache.glob("images/*.pixels")
+    with pixels.open("r+b") as file:
+        file.seek(5 * 512 * 512 - 50_000)
+        file.write(bytes(100_000))
+
+
+def test_damaged_pixels_are_never_trained_on(photos, cache, decodes, log):
+    dataset = load(photos)
+    damage_some_rows(cache)
+    decodes.clear()
+    assert (everything(dataset) == np.reshape(LEVELS, (-1, 1, 1, 1))).all() and len(decodes) == 2
+    assert (everything(load(photos)) == np.reshape(LEVELS, (-1, 1, 1, 1))).all()
+    assert log.text.count("is damaged") == 1
+
+
+@pytest.mark.parametrize("name", ["renamed.png", ".hidden"])
+def test_a_damaged_row_is_not_replaced_by_another_image(photos, cache, name):
+    dataset = load(photos)
+    damage_some_rows(cache)
+    (photos / "00.png").rename(photos / name)
+    with pytest.raises(StyleGANError, match="have changed since the start"):
+        everything(dataset)
+
+
+def test_a_zip_that_is_rewritten_gives_its_new_images(folder):
+    def with_its_crc(content):
+        """All such contents have one CRC."""
+        return content + zlib.crc32(content).to_bytes(4, "little")
+
+    for level in 10, 20:
+        image = with_its_crc(encoded(Image.new("L", (8, 8), level), "BMP"))
+        assert shades(load(write_zip(folder / "a.zip", {"a.bmp": image}))) == [level]

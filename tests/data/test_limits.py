@@ -2,12 +2,14 @@
 
 import gzip
 import json
+import re
 import struct
 import tarfile
 
 import pytest
 
 from stylegan.errors import InputError
+from stylegan.interop import read_network
 from tests.data.drawing import load, npy, python, shade, write, write_tar, write_zip
 
 CAPPED = """
@@ -22,9 +24,10 @@ IMAGE = {"a.png": shade(0)}
 NESTED = b"[" * 100_000 + b"]" * 100_000
 
 
-def zip_that_claims_3_gb(path, name):
-    content = bytearray(write_zip(path, IMAGE | {name: b"0"}).read_bytes())
-    struct.pack_into("<I", content, content.rindex(b"PK\1\2") + 24, 3 * 10**9)
+def zip_that_claims(size, path, *names):
+    content = bytearray(write_zip(path, IMAGE | dict.fromkeys(names, b"0")).read_bytes())
+    for header in list(re.finditer(b"PK\1\2", content))[1:]:
+        struct.pack_into("<I", content, header.start() + 24, size)
     path.write_bytes(content)
     return path
 
@@ -40,8 +43,9 @@ def test_each_is_refused_within_2_gb(folder):
     with (write(folder / "table", IMAGE) / "metadata.csv").open("wb") as sparse:
         sparse.truncate(3 * 10**9)
     cases = {
-        zip_that_claims_3_gb(folder / "image.zip", "b.png"): "limit of 1,000,000,000",
-        zip_that_claims_3_gb(folder / "labels.zip", "dataset.json"): "limit of 500,000,000",
+        zip_that_claims(3 * 10**9, folder / "image.zip", "b.png"): "limit of 1,000,000,000",
+        zip_that_claims(3 * 10**9, folder / "labels.zip", "dataset.json"): "limit of 500,000,000",
+        zip_that_claims(10**9, folder / "images.zip", "b.png", "c.png"): "limit of 200 times its size",
         tar_that_claims_3_gb(folder / "member.tgz", tarfile.REGTYPE): "limit of 200 times its size",
         tar_that_claims_3_gb(folder / "header.tgz", tarfile.XHDTYPE): "limit of 1,000,000 bytes",
         folder / "table": "limit of 500,000,000",
@@ -75,3 +79,11 @@ def test_links_cannot_multiply_a_folder_without_end(folder):
 def test_a_label_cannot_fill_the_memory(folder, label):
     with pytest.raises(InputError, match=r"99,999|limit of 100,000"):
         load(write(folder, IMAGE | {"dataset.json": json.dumps({"labels": [["a.png", label]]}).encode()}))
+
+
+@pytest.mark.parametrize(("size", "message"), [(None, "header cannot be read"), (3 * 10**9, "limit of 25,000,000")])
+def test_a_safetensors_header_that_is_deep_or_huge_is_refused(folder, size, message):
+    header = b'{"a":' + NESTED + b"}"
+    write(folder, {"a.safetensors": (size or len(header)).to_bytes(8, "little") + header})
+    with pytest.raises(InputError, match=message):
+        read_network(folder / "a.safetensors")

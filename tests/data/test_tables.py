@@ -113,6 +113,13 @@ def test_a_doubtful_table_gets_a_warning(labelled, log, text, doubt):
     assert doubt in warned(log)
 
 
+@pytest.mark.parametrize("rows", ["cat/a.png,Ada\ndog/b.png,Ada", "17,Ada\n18,Bo"])
+def test_class_folders_outrank_a_table_that_has_no_label_column(folder, log, rows):
+    plain = load(write(folder, {"cat/a.png": shade(0), "dog/b.png": shade(9)})).info
+    assert load(write(folder, {"metadata.csv": f"file_name,photographer\n{rows}".encode()})).info == plain
+    assert "data.label_columns" in warned(log)
+
+
 def test_captions_are_no_classes(labelled, log):
     assert labelled(CLEAN.replace("label", "text")).info.label_dim == 0
     assert "data.label_columns" in warned(log)

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from stylegan.data import DatasetInfo
+from stylegan.data import DatasetInfo, read_image
 from tests.data.drawing import encoded, everything, load, npy, quadrants, shade, warned, write
 
 RAMP = np.arange(256).reshape(16, 16)
@@ -80,6 +80,13 @@ def test_dark_data_gets_a_warning_whose_advice_works(folder, log, name, content,
 def test_a_usual_range_needs_no_key(folder, log, store, low, high):
     assert_ramp(load(store(folder, ramp(low, high))))
     assert not warned(log)
+
+
+@pytest.mark.parametrize("setting", ["auto", "-60,0"])
+def test_one_image_is_read_with_a_runs_range_unless_it_has_8_bits(folder, setting):
+    write(folder, {"a.tif": tiff(ramp(-60, 0)), "a.png": encoded(Image.fromarray(ramp(0, 255, np.uint8)))})
+    for file in folder.iterdir():
+        np.testing.assert_array_equal(read_image(file, width=16, height=16, channels=1, range=setting)[..., 0], RAMP)
 
 
 def test_one_range_serves_all_the_images(folder):

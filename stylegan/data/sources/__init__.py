@@ -35,7 +35,7 @@ def open_source(config: DataConfig) -> Source:
         raise InputError(
             f"Labels were asked for, but {config.path} has none. They come from two or more class folders, a "
             "dataset.json, a table, a shard's .cls files, an array called labels in an .npz file, or a TFDS feature. "
-            "Add them, or set data.labels to false."
+            "Add them, name the level of the class folders in data.class_level, or set data.labels to false."
         )
     return source
 

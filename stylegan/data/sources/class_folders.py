@@ -32,8 +32,7 @@ Folders = tuple[str, ...]
 
 def folder_labels(names: Sequence[str], shown: str, config: DataConfig) -> Labels:
     """Each image's class is its outermost folder, below any that wrap the images or that name a split."""
-    start, level = len(shared_folder(names)), config.class_level
-    paths = [tuple(name[start:].split("/")[:-1]) for name in names]
+    paths, level = _folders(names), config.class_level
     depths = dict.fromkeys(paths, level - 1) if level else _class_depths(set(paths))
     class_of = {path: path[depth] for path, depth in depths.items() if depth < len(path)}
     classes, required = set(class_of.values()), bool(config.labels or level)
@@ -60,6 +59,18 @@ def folder_labels(names: Sequence[str], shown: str, config: DataConfig) -> Label
             "further in, choose the level of the classes with data.class_level, or set data.labels to false."
         )
     return labels_from_names([class_of[path] for path in paths], shown)
+
+
+def has_class_folders(names: Sequence[str]) -> bool:
+    depths = _class_depths(set(_folders(names)))
+    classes = {path[depth] if depth < len(path) else "" for path, depth in depths.items()}
+    return len(classes) > 1 and all(classes) and not all(map(_OVERFLOW_FOLDER.fullmatch, classes))
+
+
+def _folders(names: Sequence[str]) -> list[Folders]:
+    """Those of each file, below the ones that hold them all."""
+    start = len(shared_folder(names))
+    return [tuple(name[start:].split("/")[:-1]) for name in names]
 
 
 def _class_depths(paths: Collection[Folders]) -> dict[Folders, int]:

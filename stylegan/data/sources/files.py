@@ -43,6 +43,8 @@ def open_files(tree: Tree, images: Sequence[File], config: DataConfig) -> Source
     largest = max(images, key=lambda file: file.size)
     limits.check(tree.locate(largest), largest.size, limits.MAX_IMAGE_BYTES, "bytes")
     limits.check(tree.shown, len(images), limits.MAX_IMAGES, "images")
+    if tree.packed_bytes:
+        limits.check_expansion(tree.shown, tree.packed_bytes, sum(file.size for file in images))
 
     names = [file.name for file in images]
     labelled = find_labels(tree, names, others, config)

@@ -9,7 +9,7 @@ from stylegan.config.data import DataConfig
 from stylegan.data import limits
 from stylegan.data.labels import Labels, no_labels
 from stylegan.data.sources import dataset_json, tables, tars
-from stylegan.data.sources.class_folders import folder_labels
+from stylegan.data.sources.class_folders import folder_labels, has_class_folders
 from stylegan.data.sources.columns import Table, label_columns, read_columns
 from stylegan.data.sources.places import find_file
 from stylegan.data.sources.tables import NotALabelTableError, TableFile
@@ -44,13 +44,14 @@ def find_labels(tree: Tree, names: Sequence[str], others: Sequence[File], config
         return found
     if config.label_columns:
         log.warning(f"data.label_columns has no effect, since {tree.shown} has no table. Name one in data.label_table.")
-    # A shard is neither a class nor a split.
-    paths = (
-        ["/".join(part for part in name.split("/") if not tars.SUFFIX.search(part)) for name in names]
-        if tree.is_tar
-        else names
-    )
-    return Labelled(names, folder_labels(paths, tree.shown, config))
+    return Labelled(names, folder_labels(_without_shards(tree, names), tree.shown, config))
+
+
+def _without_shards(tree: Tree, names: Sequence[str]) -> Sequence[str]:
+    """A shard is neither a class nor a split."""
+    if not tree.is_tar:
+        return names
+    return ["/".join(part for part in name.split("/") if not tars.SUFFIX.search(part)) for name in names]
 
 
 def _called(files: Sequence[File], *names: str) -> list[File]:
@@ -103,15 +104,18 @@ def _from_metadata(tree: Tree, names: Sequence[str], others: Sequence[File], con
         f"The metadata of {tree.shown}", sum(file.size for file in files), limits.MAX_LABEL_FILE_BYTES, "bytes"
     )
     contents = [TableFile(tree.locate(file), posixpath.dirname(file.name), tree.read_labels(file)) for file in files]
+    has_folders = has_class_folders(_without_shards(tree, names))
     try:
-        return Labelled(*tables.read_tables(contents, names, config), files, posixpath.basename(files[0].name))
+        labelled = tables.read_tables(contents, names, config, by_name_only=has_folders)
     except NotALabelTableError as reason:
         if config.image_column or config.label_columns:
             raise
         log.warning(f"{reason} Until then the table is not used.")  # It may hold only captions.
         return None
     except InputError as error:
-        raise InputError(f"{error} For classes from folders instead, set data.class_level.") from error
+        instead = "set data.class_level to use the folders" if has_folders else "set data.labels to false"
+        raise InputError(f"{error} To do without the table, {instead}.") from error
+    return Labelled(*labelled, files, posixpath.basename(files[0].name))
 
 
 def sample_key(name: str) -> str:
@@ -141,11 +145,13 @@ def _from_sidecars(tree: Tree, names: Sequence[str], others: Sequence[File], con
         return None
     images, first = list(files), next(iter(files.values()))
     origin = f"the {first.extension} files"
-    table = Table(f"{origin} of {tree.shown}", list(fields(first)), lambda _: [], images.__getitem__)
+
+    def cells(column: str) -> list[Any]:
+        return [fields(file).get(column) for file in files.values()]
+
+    table = Table(f"{origin} of {tree.shown}", list(fields(first)), cells, images.__getitem__)
     columns = label_columns(table, config, by_name_only=True)
     if not columns:
         return None
-    cells = [[each.get(column) for column in columns] for each in map(fields, files.values())]
-    table = table._replace(cells=lambda column: [row[columns.index(column)] for row in cells])
     rows, labels = read_columns(table, columns, config.label_separator)
     return Labelled([images[row] for row in rows], labels, list(files.values()), origin)

@@ -44,8 +44,13 @@ class _Row(NamedTuple):
     cells: dict[str, Any]
 
 
-def read_tables(tables: Sequence[TableFile], images: Sequence[str], config: DataConfig) -> tuple[list[str], Labels]:
-    """Those of `images` that the tables label, and their labels. Each split of a data set may have its own table."""
+def read_tables(
+    tables: Sequence[TableFile], images: Sequence[str], config: DataConfig, *, by_name_only: bool = False
+) -> tuple[list[str], Labels]:
+    """Those of `images` that the tables label, and their labels. Each split of a data set may have its own table.
+
+    With `by_name_only`, a column is never taken as the label merely because there is no other.
+    """
     rows: dict[str, list[dict[str, Any]]] = collections.defaultdict(list)
     columns: dict[str, str] = {}
     finder, missing = _Finder(images), []
@@ -58,16 +63,16 @@ def read_tables(tables: Sequence[TableFile], images: Sequence[str], config: Data
             elif cells not in rows[image][-1:]:
                 rows[image].append(cells)
     origin = tables[0].shown if len(tables) == 1 else f"{tables[0].shown} and {counted(len(tables) - 1, 'other table')}"
-    if not rows:
-        raise InputError(
-            f"{origin} names none of the images. It lists {listed(missing, 3) or 'nothing'}, but the images are "
-            f"{listed(images, 3)}. Mend its paths, or name the column that holds them in data.image_column."
-        )
     names = [image for image in images if image in rows]
     table = Table(
         origin, list(columns.values()), lambda column: [rows[name][0].get(column) for name in names], names.__getitem__
     )
-    chosen = label_columns(table, config)
+    chosen = label_columns(table, config, by_name_only=by_name_only or not rows)
+    if not rows and (chosen or not by_name_only):
+        raise InputError(
+            f"{origin} names none of the images. It lists {listed(missing, 3) or 'nothing'}, but the images are "
+            f"{listed(images, 3)}. Mend its paths, or name the column that holds them in data.image_column."
+        )
     if not chosen:
         raise NotALabelTableError(no_label_column(table))
     if missing:

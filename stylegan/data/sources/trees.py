@@ -45,6 +45,8 @@ class Tree(NamedTuple):
     """The path of a file, or of a copy. None in an archive, since one archive inside another is not opened."""
     remote: bool = False
     is_tar: bool = False
+    packed_bytes: int | None = None
+    """The size of a zip, whose files are unpacked only as they are read."""
 
     def locate(self, file: File) -> str:
         """What to call a file in a message."""
@@ -141,7 +143,8 @@ def list_zip(path: Path, shown: str) -> Tree:
             f"{shown} is not a folder, or a zip, tar, parquet, .npz or .npy file. If it is an image or a table, "
             "give its folder; if it is another kind of archive, unpack it."
         ) from error
-    files = {}
+    files, status = {}, path.stat()
+    stamp = file_stamp(status)
     for member in archive.infolist():
         name = normalised(_member_name(member))
         if member.filename.endswith(("/", "\\")) or not is_listed(name, shown):
@@ -149,8 +152,14 @@ def list_zip(path: Path, shown: str) -> Tree:
         if member.flag_bits & _ENCRYPTED_FLAG:
             raise InputError(f"{shown} is protected by a password. Unpack it, and give the folder.")
         # Of two members with one name, the later wins, as it does when the zip is unpacked.
-        files[member.filename] = File(name, member.filename, member.file_size, f"{member.file_size} {member.CRC}")
-    return Tree(shown, str(path.resolve()), sorted(files.values()), lambda file: archive.open(file.stored_name))
+        files[member.filename] = File(name, member.filename, member.file_size, stamp)
+    return Tree(
+        shown,
+        str(path.resolve()),
+        sorted(files.values()),
+        lambda file: archive.open(file.stored_name),
+        packed_bytes=status.st_size,
+    )
 
 
 def _member_name(member: zipfile.ZipInfo) -> str:
