@@ -43,6 +43,13 @@ def shared_cache(tmp_path_factory):
         yield folder
 
 
+@pytest.fixture(autouse=True)
+def impatient(monkeypatch):
+    """No test waits for a lock or a server as long as a real run would."""
+    monkeypatch.setattr("stylegan.io.locks.SECONDS_FOR_THIS_HOST", 0.05)
+    monkeypatch.setattr("stylegan.io.download.PAUSES_SECONDS", (0, 0, 0))
+
+
 @pytest.fixture(scope="module")
 def browser():
     """For one file's tests at a time, since its event loop would be in the way of others."""

@@ -54,7 +54,7 @@ def _only_network(address: str, files: list[str]) -> str:
 
 @contextlib.contextmanager
 def _explaining_errors(address: str) -> Iterator[None]:
-    from huggingface_hub import errors
+    from huggingface_hub import constants, errors
 
     try:
         yield
@@ -69,6 +69,8 @@ def _explaining_errors(address: str) -> Iterator[None]:
     except errors.RevisionNotFoundError as error:
         raise InputError(f"{address}: the repository has no such revision.") from error
     except errors.LocalEntryNotFoundError as error:
+        if constants.HF_HUB_OFFLINE:
+            raise InputError(f"Cannot download {address}: HF_HUB_OFFLINE is set, and no copy is cached.") from error
         raise UnavailableError(f"Cannot download {address}: the hub does not answer, and no copy is cached.") from error
     except errors.EntryNotFoundError as error:
         raise InputError(f"{address}: the repository has no such file.") from error

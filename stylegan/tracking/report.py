@@ -10,7 +10,7 @@ from typing import Any
 
 import yaml
 
-from stylegan.checkpoint import steps_in
+from stylegan.checkpoint import kept_in
 from stylegan.errors import StyleGANError
 from stylegan.io.atomic import write_atomically
 from stylegan.tracking.charts import Points, chart
@@ -74,10 +74,10 @@ class Report:
     def _checkpoints(self) -> list[tuple[str, str]] | str:
         """Each file and its step, or why they could not be listed."""
         try:
-            steps = steps_in(self._checkpoint_dir)
+            kept = kept_in(self._checkpoint_dir)
         except (OSError, StyleGANError) as error:
             return str(error)
-        return [(name, "unknown" if step is None else f"{step:,}") for name, step in steps.items()]
+        return [(each.file_name, "unknown" if each.step is None else f"{each.step:,}") for each in kept]
 
 
 def _summary(status: Status, rows: Sequence[Row]) -> str:

@@ -2,15 +2,18 @@
 
 import errno
 import os
-import pickle
 import shutil
 from pathlib import Path
 
+import threading
+
+import filelock
 import numpy as np
 import pytest
 
 from stylegan.checkpoint import Checkpointer, DamagedCheckpointError, get_latest_checkpoint, read_checkpoint
 from stylegan.errors import InputError
+from stylegan.io import locks
 
 
 def files(*labels):
@@ -22,13 +25,13 @@ def restored_step(folder, source=None):
         return checkpointer.restore(source).step
 
 
-@pytest.fixture(params=["cut in half", "empty", "one byte", "foreign"])
+@pytest.fixture(params=["cut in half", "empty", "one byte", "zeroed"])
 def damage(request, flip):
     return {
         "cut in half": lambda path: os.truncate(path, Path(path).stat().st_size // 2),
         "empty": lambda path: os.truncate(path, 0),
         "one byte": flip,
-        "foreign": lambda path: Path(path).write_bytes(pickle.dumps([1])),
+        "zeroed": lambda path: Path(path).write_bytes(bytes(100)),
     }[request.param]
 
 
@@ -53,13 +56,28 @@ def test_a_milestone_outlasts_a_writer_that_has_no_keep_period(tmp_path, fill, l
     assert listing(tmp_path) == ["ckpt_3.pickle", "ckpt_7.pickle"]
 
 
-def test_a_file_system_without_locks_costs_a_warning(tmp_path, fill, listing, monkeypatch, caplog):
+@pytest.mark.parametrize("number", [errno.ENOSYS, errno.ENOLCK, errno.ENOTSUP, 524])
+def test_a_file_system_without_locks_costs_a_warning(tmp_path, fill, listing, monkeypatch, caplog, number):
     def no_locks(*_):
-        raise OSError(errno.ENOSYS, "Function not implemented")
+        raise OSError(number, "No locks")
 
     monkeypatch.setattr("fcntl.flock", no_locks)
     fill(tmp_path, 1)
     assert listing(tmp_path) == ["ckpt_1.pickle"] and "has no locks" in caplog.text
+
+
+def test_a_dead_machines_lock_is_named_and_waited_for(tmp_path, fill, listing, monkeypatch, caplog):
+    caplog.set_level("INFO")
+    lease = filelock.FileLock(tmp_path / ".ckpt.lock", thread_local=False)
+    lease.acquire()
+    (tmp_path / ".ckpt.lock").write_text("process 7 on node-2")
+    with monkeypatch.context() as patch, pytest.raises(InputError, match="held by process 7 on node-2") as refusal:
+        patch.setattr(locks, "SECONDS_FOR_ANOTHER_HOST", 0.01)
+        fill(tmp_path, 1)
+    assert refusal.value.exit_status == 75
+    threading.Timer(0.2, lease.release).start()
+    fill(tmp_path, 1)
+    assert listing(tmp_path) == files(1) and "Waiting up to 180 s for process 7 on node-2" in caplog.text
 
 
 def test_multiples_of_keep_period_stay_for_good(tmp_path, fill, listing):

@@ -3,11 +3,15 @@
 import itertools
 import json
 import threading
+from types import SimpleNamespace
 from urllib.parse import unquote
 
+import fsspec
 import pytest
 from werkzeug import Request, Response
 from werkzeug.serving import make_server
+
+from stylegan.io.stores import store_at
 
 OBJECTS = "/storage/v1/b/bucket/o"
 
@@ -120,3 +124,32 @@ def test_save_rotate_fall_back_fail_and_rewind(service, run_python):
         "run/superseded-1/ckpt_12.pickle",
     ]
     assert service.uploads == {}
+
+
+class ZonalFile:
+    """The rules of gcsfs's file for a zonal bucket, whose service speaks only gRPC."""
+
+    def __init__(self):
+        self.content, self.closed, self.finalized = b"", False, False
+
+    def write(self, content):
+        self.content += content
+
+    def flush(self, force):
+        assert not self.closed
+
+    def commit(self):
+        if self.closed:
+            raise ValueError("I/O operation on closed file.")
+        self.finalized = True
+
+    def close(self):
+        self.closed = True
+
+
+def test_a_zonal_bucket_commits_before_it_closes(monkeypatch):
+    file = ZonalFile()
+    monkeypatch.setattr(fsspec, "get_filesystem_class", lambda scheme: None)
+    monkeypatch.setattr(fsspec, "url_to_fs", lambda url: (SimpleNamespace(open=lambda *_, **__: file), "zonal/run"))
+    store_at("gs://zonal/run").write("ckpt_1.pickle", [b"who", b"le"])
+    assert (file.content, file.finalized, file.closed) == (b"whole", True, True)

@@ -1,90 +1,31 @@
 """The same promises on S3, against moto's server on loopback."""
 
-import itertools
-import os
-import threading
+import time
 from pathlib import Path
 
-import boto3
-import fsspec
 import numpy as np
 import pytest
-import s3fs
-from moto.server import DomainDispatcherApplication, create_backend_app
-from werkzeug.serving import make_server
 
 from stylegan.checkpoint import Checkpointer, StorageError, get_latest_checkpoint, read_checkpoint
 from stylegan.cli.inspect import inspect
-from stylegan.errors import InputError
+from stylegan.errors import InputError, StyleGANError
 from stylegan.interop import read_network
-from stylegan.io import object_store
+from stylegan.io.stores import store_at
+from tests import s3
 
-PART_SIZE = 5 * 2**20  # The least that S3 allows.
 THREE_PARTS = {"weights": np.arange(3 * 2**20, dtype=np.float32)}
-BUCKET_NUMBERS = itertools.count()
-
-
-class Server:
-    """moto, behind a hook that may refuse a request."""
-
-    def __init__(self):
-        self.moto = DomainDispatcherApplication(create_backend_app)
-        self.refuses = lambda query: False
-
-    def __call__(self, request, respond):
-        if not self.refuses(request["QUERY_STRING"]):
-            return self.moto(request, respond)
-        request["wsgi.input"].read(int(request.get("CONTENT_LENGTH") or 0))
-        respond("403 Forbidden", [])
-        return [b"<Error><Code>AccessDenied</Code><Message>Access Denied</Message></Error>"]
 
 
 @pytest.fixture(scope="module")
 def server():
-    application = Server()
-    listener = make_server("127.0.0.1", 0, application, threaded=True)
-    threading.Thread(target=listener.serve_forever, args=(0.01,)).start()
-    with pytest.MonkeyPatch.context() as patch:
-        for name in [name for name in os.environ if name.startswith(("AWS_", "FSSPEC_"))]:
-            patch.delenv(name)
-        for name, value in {
-            "AWS_ENDPOINT_URL": f"http://127.0.0.1:{listener.port}",
-            "AWS_ACCESS_KEY_ID": "dummy",
-            "AWS_SECRET_ACCESS_KEY": "dummy",
-            "AWS_DEFAULT_REGION": "us-east-1",
-            "AWS_EC2_METADATA_DISABLED": "true",
-            "AWS_CONFIG_FILE": os.devnull,
-            "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
-            "no_proxy": "127.0.0.1",
-        }.items():
-            patch.setenv(name, value)
-        patch.setattr(fsspec.config, "conf", {})
-        patch.setattr(object_store, "WRITE_BLOCK_SIZE", PART_SIZE)
-        s3fs.S3FileSystem.clear_instance_cache()
+    with s3.serving() as application:
         yield application
-        s3fs.S3FileSystem.clear_instance_cache()
-    listener.shutdown()
-
-
-class Bucket:
-    def __init__(self):
-        self.client, self.name = boto3.client("s3"), f"bucket-{next(BUCKET_NUMBERS)}"
-        self.client.create_bucket(Bucket=self.name)
-        self.run = f"s3://{self.name}/run [1]"
-        self.folder = f"{self.run}/checkpoints"
-
-    def files(self):
-        found = self.client.list_objects_v2(Bucket=self.name).get("Contents", [])
-        return [item["Key"].removeprefix("run [1]/checkpoints/") for item in found]
-
-    def unfinished_uploads(self):
-        return self.client.list_multipart_uploads(Bucket=self.name).get("Uploads", [])
 
 
 @pytest.fixture
 def bucket(server):
-    server.refuses = lambda query: False
-    return Bucket()
+    server.mend()
+    return s3.Bucket()
 
 
 def test_save_rotate_restore_and_read(bucket, fill, capsys):
@@ -148,7 +89,7 @@ def test_a_writer_killed_in_an_upload_shows_nothing_and_is_swept(server, bucket,
         bucket.folder,
     )
     assert writer.wait(timeout=120) == -9
-    assert (bucket.files(), len(bucket.unfinished_uploads())) == (["ckpt_1.pickle"], 1)
+    assert (bucket.files(), len(bucket.unfinished_uploads())) == ([".ckpt.writer", "ckpt_1.pickle"], 1)
     with Checkpointer(bucket.folder) as checkpointer:
         assert checkpointer.restore().step == 1
     assert bucket.unfinished_uploads() == []
@@ -161,6 +102,55 @@ def test_a_store_that_refuses_is_not_taken_for_an_empty_or_damaged_one(server, b
         with pytest.raises(StorageError):
             Checkpointer(bucket.folder).restore()
     server.refuses = lambda query: False
+    assert bucket.files() == ["ckpt_1.pickle"]
+
+
+def test_the_parts_of_an_upload_are_of_one_size(server, bucket):
+    server.part_sizes.clear()
+    with Checkpointer(bucket.folder) as checkpointer:
+        checkpointer.save(1, {"arrays": [np.ones(size, np.uint8) for size in (4_000_000, 3_000_000, 5_500_000)]})
+    assert [sizes[:-1] for sizes in server.part_sizes.values()].count([s3.PART_SIZE] * 2) == 1
+    assert read_checkpoint(bucket.folder)["arrays"][2].sum() == 5_500_000
+
+
+def test_of_two_writers_the_earlier_stops_and_changes_nothing(bucket, caplog):
+    caplog.set_level("INFO")
+    with Checkpointer(bucket.folder, keep=1) as earlier:
+        earlier.save(1, required=True)
+        with Checkpointer(bucket.folder, keep=1) as later:
+            later.save(2, required=True)
+            with pytest.raises(StyleGANError, match=r"Two writers .* process \d+ on .* has taken it over"):
+                earlier.save(3, required=True)
+        with pytest.raises(StyleGANError, match="Two writers"):
+            earlier.save(4, required=True)
+    assert bucket.files() == ["ckpt_2.pickle"] and "over from process" in caplog.text
+
+
+def test_every_call_to_a_frozen_store_ends_and_none_overtakes_it(server, bucket, fill):
+    fill(bucket.folder, 1)
+
+    def read(store):
+        with store.open("ckpt_1.pickle") as file:
+            server.thawed.clear()
+            file.read()
+
+    for call in (
+        lambda store: store.names(),
+        lambda store: store.write("new", [b"bytes"]),
+        lambda store: store.move("missing", "moved"),
+        lambda store: store.delete("missing"),
+        lambda store: store.claim("ckpt").__enter__(),
+    ):
+        server.thawed.clear()
+        with pytest.raises(TimeoutError, match=r"not answered in 0\.05 s"):
+            call(store_at(bucket.folder, timeout=0.05))
+    server.mend()
+    with pytest.raises(TimeoutError):
+        read(store := store_at(bucket.folder, timeout=1.5))
+    with pytest.raises(TimeoutError):
+        store.delete("ckpt_1.pickle")
+    server.mend()
+    time.sleep(0.3)
     assert bucket.files() == ["ckpt_1.pickle"]
 
 

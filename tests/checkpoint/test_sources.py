@@ -72,7 +72,7 @@ def server(tmp_path, fill, monkeypatch):
     class Handler(http.server.BaseHTTPRequestHandler):
         def do_GET(self):
             server.requests += 1
-            self.send_response(server.status)
+            self.send_response(server.failures.pop() if server.failures else server.status)
             self.send_header("Content-Length", str(server.promised_size or len(server.body)))
             self.end_headers()
             self.wfile.write(server.body)
@@ -83,7 +83,7 @@ def server(tmp_path, fill, monkeypatch):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     with http.server.HTTPServer(("127.0.0.1", 0), Handler) as server:
         server.body = Path(fill(tmp_path / "served", 4)[0]).read_bytes()
-        server.requests, server.status, server.promised_size = 0, 200, None
+        server.requests, server.status, server.promised_size, server.failures = 0, 200, None, []
         server.url = f"http://127.0.0.1:{server.server_port}/model.pickle?signature=secret"
         threading.Thread(target=server.serve_forever, args=(0.01,)).start()
         yield server
@@ -119,6 +119,14 @@ def test_a_broken_download_is_not_cached(server, cache, fault, error, message):
 
     vars(server).update(healthy)
     assert read_checkpoint(server.url)["step"] == 4
+
+
+def test_a_busy_server_is_tried_again_and_is_never_bad_input(server):
+    server.failures = [503] * 4
+    with pytest.raises(StorageError, match="503") as raised:
+        read_checkpoint(server.url)
+    server.failures = [429, 502]
+    assert (read_checkpoint(server.url)["step"], server.requests, raised.value.exit_status) == (4, 7, 75)
 
 
 def test_a_cached_copy_that_has_spoilt_is_fetched_again(server, cache, flip):

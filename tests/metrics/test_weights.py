@@ -1,5 +1,6 @@
 """Weights are the published ones or the user's own, and anything else is one clear error."""
 
+import dataclasses
 import functools
 import hashlib
 import http.server
@@ -11,7 +12,7 @@ import numpy as np
 import pytest
 import safetensors.numpy
 
-from stylegan.errors import InputError
+from stylegan.errors import InputError, StyleGANError
 from stylegan.features import dinov2 as vit
 from stylegan.features import load_features
 from stylegan.features.weights import Published, read_weights
@@ -51,6 +52,24 @@ def test_a_bad_download_says_how_to_give_a_file_and_is_not_kept(served, cache, c
     with pytest.raises(InputError, match=f"tiny's weights.*{cause}.*{published.url}.*eval.weights or --weights"):
         read_weights("tiny", published, SHAPES, None)
     assert all(path.suffix == ".lock" for path in cache.glob("downloads/*"))
+
+
+def test_a_server_that_fails_is_no_bad_input(served, monkeypatch):
+    monkeypatch.setattr(http.server.SimpleHTTPRequestHandler, "do_GET", lambda handler: handler.send_error(503))
+    with pytest.raises(StyleGANError, match=r"tiny's weights.*503") as raised:
+        read_weights("tiny", served[1], SHAPES, None)
+    assert raised.value.exit_status == 75
+
+
+def test_weights_arrive_on_a_file_system_without_locks(served, monkeypatch):
+    def no_locks(*_, **__):
+        raise OSError(524, "Unknown error 524")
+
+    monkeypatch.setattr("fcntl.flock", no_locks)
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", no_locks)
+    monkeypatch.setattr("huggingface_hub.hf_hub_url", lambda *_, **__: served[1].url)
+    published = dataclasses.replace(served[1], hub_address="hf://owner/repo/tiny.safetensors")
+    assert read_weights("tiny", published, SHAPES, None)["kernel"].sum() == 6
 
 
 def test_a_hub_out_of_reach_says_how_to_give_a_file(tmp_path, monkeypatch):
