@@ -4,6 +4,7 @@ Saving goes `capture` → `encoding` → `retention`, and restoring goes `folder
 The names in `__all__` are public. The others here are for the rest of the package, which imports no module of this one.
 """
 
+from stylegan.checkpoint.capture import check_replicas as check_replicas
 from stylegan.checkpoint.checkpointer import Checkpointer, Restored
 from stylegan.checkpoint.decoding import CheckpointFile as CheckpointFile
 from stylegan.checkpoint.decoding import is_checkpoint as is_checkpoint
@@ -11,13 +12,12 @@ from stylegan.checkpoint.errors import DamagedCheckpointError, NewerFormatError,
 from stylegan.checkpoint.folder import explaining_read_errors as explaining_read_errors
 from stylegan.checkpoint.functions import get_latest_checkpoint, load_checkpoint, save_checkpoint
 from stylegan.checkpoint.index import HEADER_KEYS as HEADER_KEYS
-from stylegan.checkpoint.capture import check_replicas as check_replicas
+from stylegan.checkpoint.retention import PROTECTED_STEPS as PROTECTED_STEPS
+from stylegan.checkpoint.run_checkpointer import RunCheckpointer as RunCheckpointer
 from stylegan.checkpoint.sources import read_checkpoint
 from stylegan.checkpoint.sources import resolve as resolve
 from stylegan.checkpoint.summary import Kept as Kept
 from stylegan.checkpoint.summary import kept_in as kept_in
-from stylegan.checkpoint.run_checkpointer import RunCheckpointer as RunCheckpointer
-from stylegan.checkpoint.retention import PROTECTED_STEPS as PROTECTED_STEPS
 from stylegan.checkpoint.summary import summarize_folder as summarize_folder
 from stylegan.errors import StorageError
 

@@ -56,7 +56,7 @@ def without_device_axes(core: dict[str, Any], extras: dict[str, Any], step: int)
             return leaf
         if parallel.has_device_axis(leaf) and not may_differ:
             return leaf  # The checkpointer compares these where they lie.
-        rows = np.asarray(jax.random.key_data(leaf) if parallel.is_key(leaf) else leaf)
+        rows: Any = np.asarray(jax.random.key_data(leaf) if parallel.is_key(leaf) else leaf)
         if all(row.tobytes() == rows[0].tobytes() for row in rows[1:]):
             rows = rows[0, ...]
         elif may_differ:
@@ -85,7 +85,7 @@ def as_they_were(saved: dict[str, Any], layout: Layout, template: Mapping[str, A
         if not any(map(parallel.has_device_axis, jax.tree.leaves(template.get(name))))
         for _, leaf in trees.leaves(saved[name])
     ]
-    dealt = []
+    dealt: list[Any] = []
     for path, leaf in trees.leaves(saved):
         if path in layout.per_device and (array := trees.array_in(leaf)) is not None:
             is_fit = len(array) == parallel.local_device_count()

@@ -34,7 +34,7 @@ def save_checkpoint(
     """Write `ckpt_<step>.pickle` atomically, keep the newest `keep`, and return the path.
 
     The states may be replicated, on the devices or on the host, and lose their device axis. `config` may be a dict, a
-    pydantic model, a dataclass or an argparse Namespace, and is stored as plain data. `pl_mean` is 0 unless it is given.
+    pydantic model, a dataclass or an argparse Namespace, and is stored as plain data. `pl_mean` is 0 by default.
     Each of `extras` becomes an entry of its own, and may differ between devices, as PRNG keys do.
     """
     meta = dict(extras.pop("meta", None) or {})

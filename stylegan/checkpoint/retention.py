@@ -158,25 +158,23 @@ class Retention:
         with self.folder.open(kept[0]) as file:
             meta = file.tree["meta"]
         surplus = [entry for entry in older if self._is_surplus(entry, meta.get("run_id"))]
-        for step in sorted(meta.get(PROTECTED_STEPS, ())):
-            self._protect(step, kept + older, surplus)
-        for entry in surplus:
-            self._store.delete(entry.file_name)
-            self._sound.discard(entry.file_name)
+        protected = [self._protect(step, kept + older, surplus) for step in sorted(meta.get(PROTECTED_STEPS, ()))]
+        for entry in older:
+            if entry in surplus:
+                self._store.delete(entry.file_name)
+                self._sound.discard(entry.file_name)
+            elif entry in protected and not entry.is_protected and self._is_surplus(entry, meta.get("run_id")):
+                self._store.move(entry.file_name, f"{PROTECTED}/{entry.file_name}")
 
-    def _protect(self, step: int, entries: list[Entry], surplus: list[Entry]) -> None:
-        """Take the newest good checkpoint up to `step` out of the `surplus`, and so out of rotation's way."""
+    def _protect(self, step: int, entries: list[Entry], surplus: list[Entry]) -> Entry | None:
+        """Find the newest good checkpoint up to `step`, and take it out of the `surplus`."""
         for entry in (entry for entry in entries if entry.step <= step):
-            # Every byte counts only if the one that would stand in for it is about to go.
-            is_good = self._is_sound(entry, every_byte=any(other.step < entry.step for other in surplus))
             if entry in surplus:
                 surplus.remove(entry)
-                if is_good and not entry.is_protected:
-                    self._store.move(entry.file_name, f"{PROTECTED}/{entry.file_name}")
-                    moved = dataclasses.replace(entry, file_name=f"{PROTECTED}/{entry.file_name}")
-                    entries[entries.index(entry)] = moved
-            if is_good:
-                return
+            # Every byte counts only if the one that would stand in for it is about to go.
+            if self._is_sound(entry, every_byte=any(other.step < entry.step for other in surplus)):
+                return entry
+        return None
 
     def _is_young(self, entry: Entry) -> bool:
         minutes = self._policy.keep_minutes

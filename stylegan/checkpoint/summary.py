@@ -13,7 +13,7 @@ from stylegan.io.stores import Location
 
 
 def summarize_folder(source: str, *, verify: bool) -> dict[str, Any] | None:
-    """A row for each checkpoint and snapshot, or None if `source` is no folder. Without `verify`, only indexes are read."""
+    """A row for each checkpoint and snapshot, or None for no folder. Without `verify`, only indexes are read."""
     if pinned(source) or not (folder := folder_at(source)):
         return None
     rows = despite_rotation(lambda: [_row(folder, entry, verify) for entry in folder.entries()])

@@ -7,7 +7,7 @@ _GROWTH = 0.75
 
 
 def thinned(steps: Iterable[int], count: int) -> list[int]:
-    """At most `count` of the steps, in order: the newest, the oldest, and between them the more the nearer the present."""
+    """At most `count` of the steps, in order: the oldest, the newest, and others that are denser near the newest."""
     kept = sorted(steps)
 
     def gap_without(index: int) -> float:

@@ -98,7 +98,7 @@ class ObjectStore:
 
     @contextlib.contextmanager
     def claim(self, prefix: str) -> Iterator[None]:
-        """No lock here dies with its holder. So the last to come is the writer, and any other fails at its next change."""
+        """No lock here dies with its holder. So the last to come is the writer, and others fail when they write."""
         self._require_bucket()
         name, signature = f".{prefix}.writer", f"{this_process()}\n{secrets.token_hex(8)}\n".encode()
         if before := self._read(name):
@@ -177,7 +177,8 @@ def _writer_in(signature: bytes) -> str:
 
 def _in_equal_blocks(pieces: Iterable[bytes | memoryview]) -> Iterator[bytearray]:
     block = bytearray()
-    for piece in map(memoryview, pieces):
+    for content in pieces:
+        piece = memoryview(content)
         while len(piece) >= (room := BLOCK_SIZE - len(block)):
             yield block + piece[:room]
             block, piece = bytearray(), piece[room:]

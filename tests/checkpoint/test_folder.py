@@ -3,9 +3,8 @@
 import errno
 import os
 import shutil
-from pathlib import Path
-
 import threading
+from pathlib import Path
 
 import filelock
 import numpy as np

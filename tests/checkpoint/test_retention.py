@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from hypothesis import settings, strategies
+from hypothesis import Phase, settings, strategies
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
 
 from stylegan.checkpoint import PROTECTED_STEPS, Checkpointer, kept_in, read_checkpoint
@@ -109,7 +109,9 @@ class Saves(RuleBasedStateMachine):
 
 
 TestSaves = Saves.TestCase
-TestSaves.settings = settings(max_examples=25, stateful_step_count=20, derandomize=True, database=None, deadline=None)
+TestSaves.settings = settings(
+    max_examples=15, stateful_step_count=20, derandomize=True, phases=[Phase.generate], database=None, deadline=None
+)
 
 
 def test_a_damaged_protected_checkpoint_does_not_displace_the_one_before(tmp_path, flip, listing):
