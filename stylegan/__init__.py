@@ -9,11 +9,12 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from stylegan.config import Config, load_config
     from stylegan.errors import InputError, StyleGANError
+    from stylegan.inference.evaluation import evaluate
     from stylegan.inference.generator import load
     from stylegan.training import train
     from stylegan.training.stopping import Stopped
 
-__all__ = ["Config", "InputError", "Stopped", "StyleGANError", "load", "load_config", "train"]
+__all__ = ["Config", "InputError", "Stopped", "StyleGANError", "evaluate", "load", "load_config", "train"]
 
 # Each is imported when it is first used, so that `--help` does not wait for JAX.
 _MODULES = {
@@ -21,6 +22,7 @@ _MODULES = {
     "InputError": "errors",
     "Stopped": "training.stopping",
     "StyleGANError": "errors",
+    "evaluate": "inference.evaluation",
     "load": "inference.generator",
     "load_config": "config",
     "train": "training",
@@ -31,3 +33,7 @@ def __getattr__(name: str) -> Any:
     if name not in _MODULES:
         raise AttributeError(f"module 'stylegan' has no attribute {name!r}")
     return getattr(importlib.import_module(f"stylegan.{_MODULES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -2,12 +2,13 @@
 
 import io
 import math
+from collections.abc import Mapping
 from pathlib import Path
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from PIL import Image
+from PIL import Image, PngImagePlugin
 
 from stylegan.io.atomic import write_atomically
 
@@ -29,8 +30,19 @@ def grid(pixels: np.ndarray, columns: int | None = None) -> np.ndarray:
     return cells.reshape(-1, columns, height, width, channels).swapaxes(1, 2).reshape(-1, columns * width, channels)
 
 
-def save_png(path: Path, pixels: np.ndarray) -> None:
-    """Write [H, W, C] as grey, RGB or RGBA."""
-    buffer = io.BytesIO()
-    Image.fromarray(pixels[..., 0] if pixels.shape[-1] == 1 else pixels).save(buffer, "PNG", compress_level=3)
-    write_atomically(path, buffer.getvalue())
+def to_pillow(pixels: np.ndarray) -> Image.Image:
+    """[H, W, C] as grey, RGB or RGBA."""
+    return Image.fromarray(pixels[..., 0] if pixels.shape[-1] == 1 else pixels)
+
+
+def encode_png(pixels: np.ndarray, record: Mapping[str, str] | None = None) -> bytes:
+    """Each item of `record` becomes a text chunk."""
+    buffer, chunks = io.BytesIO(), PngImagePlugin.PngInfo()
+    for key, text in (record or {}).items():
+        chunks.add_text(key, text.encode(errors="replace").decode())  # A path may have bytes that are no text.
+    to_pillow(pixels).save(buffer, "PNG", compress_level=3, pnginfo=chunks)
+    return buffer.getvalue()
+
+
+def save_png(path: Path, pixels: np.ndarray, record: Mapping[str, str] | None = None) -> None:
+    write_atomically(path, encode_png(pixels, record))

@@ -1,18 +1,17 @@
 """`stylegan evaluate`"""
 
 from json import dumps
-from typing import Literal
+from typing import Any, Literal
 
 from stylegan.config.data import DataConfig, Fit
 from stylegan.config.evaluation import EvalConfig, Features
 from stylegan.config.keys import from_flags
 from stylegan.config.schema import Precision
 from stylegan.errors import InputError
-from stylegan.locations import expand_home
 
 
 def evaluate(
-    data: str,
+    data: str | None = None,
     network: str | None = None,
     images: str | None = None,
     metrics: str = "fid",
@@ -36,6 +35,7 @@ def evaluate(
 
     Args:
         data: The real images: a folder, a zip, an .npz or .npy file, tfds:NAME, or fashion-mnist-2k.
+            By default, those that the run was trained on.
         network: The generator: a run folder, RUN:best, a checkpoint, an export, an NVIDIA .pkl, a URL, or demo.
         images: Images to score in place of a generator's, from any source that --data takes.
         metrics: Any of fid, kid and pr, which is precision and recall, as in fid,kid,pr.
@@ -57,32 +57,31 @@ def evaluate(
         raise InputError("Give one thing to score: a generator as --network, or a set of images as --images.")
     if images and precision:
         raise InputError("--precision is a generator's. Leave it out with --images.")
-    settings = from_flags(EvalConfig, metrics=metrics, features=features, weights=weights, samples=samples)
-    reals = from_flags(
-        DataConfig,
-        path_flag="data",
-        path=data,
-        resolution=resolution,
-        channels=channels,
-        fit=fit,
-        background=background,
-        tfds_split=tfds_split,
-        tfds_dir=tfds_dir,
-        tfds_image_key=tfds_image_key,
-        tfds_label_key=tfds_label_key,
-    )
+    if images and data is None:
+        raise InputError("Give the real images to compare --images with, as --data.")
+    reading = {
+        "resolution": resolution,
+        "channels": channels,
+        "fit": fit,
+        "background": background,
+        "tfds_split": tfds_split,
+        "tfds_dir": tfds_dir,
+        "tfds_image_key": tfds_image_key,
+        "tfds_label_key": tfds_label_key,
+    }
+    settings: dict[str, Any] = {"metrics": metrics, "features": features, "weights": weights, "samples": samples}
+    # Checked here too, so that a mistake does not wait for JAX.
+    from_flags(EvalConfig, **settings)
+    from_flags(DataConfig, path_flag="data", path="." if data is None else data, **reading)
 
     from stylegan import runtime
-    from stylegan.inference.scoring import score_network
-    from stylegan.metrics.evaluator import score_images
+    from stylegan.inference import evaluation
 
     runtime.reuse_freed_memory()
     runtime.start(groups=runtime.cores())
     runtime.cache_compilations()
     with runtime.explaining_out_of_memory("Free the devices of other work, or lower --samples."):
-        if network:
-            scores = score_network(network, reals, settings, precision)
-        elif images:
-            scores = score_images(expand_home(images), reals, settings)
+        reals = {"path": data, **reading}
+        scores = evaluation.evaluate(network or None, reals, images=images or None, precision=precision, **settings)
     width = max(map(len, scores))
     print(dumps(scores) if json else "\n".join(f"{name:{width}}  {value:.6g}" for name, value in scores.items()))

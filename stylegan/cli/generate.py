@@ -1,13 +1,19 @@
 """`stylegan generate`"""
 
-from pathlib import Path
 from typing import Literal
 
-from stylegan.cli.sampling import ClassFlag, open_generator, parse_ranges, writable_folder, writing_in
+from stylegan.cli.sampling import (
+    ClassFlag,
+    check_positive,
+    open_generator,
+    parse_ranges,
+    parse_styles,
+    writable_folder,
+    writing_in,
+)
 from stylegan.config.schema import Precision
 from stylegan.console import console
 from stylegan.errors import InputError
-from stylegan.locations import expand_home
 
 
 def generate(
@@ -21,6 +27,13 @@ def generate(
     grid: bool = False,
     outdir: str = "out",
     precision: Precision = "auto",
+    trunc_cutoff: int | None = None,
+    mix_seed: int | None = None,
+    mix_styles: str | None = None,
+    edit: str | None = None,
+    edit_styles: str | None = None,
+    captions: bool = False,
+    scale: int | None = None,
 ) -> None:
     """Make images with the moving average of a trained generator.
 
@@ -31,37 +44,71 @@ def generate(
         label: A class's name or number, or a vector as in 0.5,0.5. By default, the seed modulo the number of classes.
         class_mean: Truncate toward the mean of the image's own class.
         noise_mode: The stored noise, noise drawn from each seed, or none.
-        projected_w: Draw the styles in this .npz file, which `stylegan project` writes, in place of seeds.
+        projected_w: Draw the styles in this .npz or .npy file, such as `stylegan project` writes, in place of seeds.
         grid: Write one picture, grid.png, in place of a file an image.
         outdir: The folder to write to.
         precision: auto is float32 on a CPU and half precision elsewhere.
+        trunc_cutoff: Truncate only so many styles, from the coarsest. By default all.
+        mix_seed: Take some styles of every image from this seed.
+        mix_styles: Those styles, as in 0-3. By default the first half, and at most 0-6.
+        edit: Principal directions to move along, each with an amount in standard deviations, as in 0:1.5,3:-2.
+        edit_styles: The styles to move. By default all.
+        captions: Write the seed and the class below each image of the grid.
+        scale: Enlarge each pixel this many times. By default 1, or enough for the captions.
     """
-    if projected_w is not None and (seeds is not None or label is not None or trunc != 1 or class_mean):
-        raise InputError("--projected-w gives the styles. Leave out --seeds, --trunc, --class and --class-mean.")
+    is_for_seeds = label is not None or trunc != 1 or trunc_cutoff is not None or class_mean
+    if projected_w is not None and (seeds is not None or (is_for_seeds and mix_seed is None)):
+        raise InputError("--projected-w gives the styles. Leave out --seeds, --class and the flags of truncation.")
+    _check_needed("--mix-styles", mix_styles is not None, "--mix-seed", mix_seed is not None)
+    _check_needed("--edit-styles", edit_styles is not None, "--edit", edit is not None)
+    _check_needed("--captions", captions, "--grid", grid)
+    check_positive(scale=scale)
     numbers = parse_ranges("--seeds", "0-63" if seeds is None else seeds)
+    mixing = mix_seed, parse_styles("--mix-styles", mix_styles)
+    editing = _parse_edit(edit), parse_styles("--edit-styles", edit_styles)
     folder = writable_folder(outdir, *["grid.png"] * grid)
 
-    from stylegan import images
     from stylegan.data.phrases import counted
-    from stylegan.inference.generator import synthesise_batches
+    from stylegan.inference.generator import model_of
     from stylegan.inference.projected import read_projected
-    from stylegan.inference.writing import check_grid_size, collect, write_each
+    from stylegan.inference.steering import Steering
+    from stylegan.inference.writing import checked_scale, collect, write_each, write_grid
 
-    w = None if projected_w is None else read_projected(Path(expand_home(projected_w)))
+    steering = Steering(label, trunc, trunc_cutoff, class_mean, *mixing, *editing)
     generator = open_generator(network, precision)
-    if w is None:
+
+    def record(seeds: list[int]) -> dict[str, str]:
+        return steering.record(generator, network, seeds, noise_mode)
+
+    if projected_w is None:
         numbers = numbers if grid else list(dict.fromkeys(numbers))  # Two threads must not write one file.
-        batches = generator.batches(numbers, trunc=trunc, label=label, class_mean=class_mean, noise_mode=noise_mode)
-        count, names = len(numbers), (f"seed{seed:04d}.png" for seed in numbers)
+        count, batches = len(numbers), steering.batches(generator, numbers, noise_mode)
+        files = ((folder / f"seed{seed:04d}.png", record([seed])) for seed in numbers)
+        lines = (steering.caption(generator, seed, only_ascii=True) for seed in numbers)
     else:
-        batches = synthesise_batches(generator, w, noise_mode)
-        count, names = len(w), (f"proj{row:02d}.png" for row in range(len(w)))
-    if grid:
-        check_grid_size(count, generator.image_shape)
+        w = steering.of_styles(generator, read_projected(projected_w, generator.num_styles, generator.w_dim))
+        count, batches, numbers = len(w), model_of(generator).synthesise(w, noise_mode), []
+        files = ((folder / f"proj{row:02d}.png", record([])) for row in range(count))
+        lines = (f"proj{row:02d}" for row in range(count))
+    scale = checked_scale(scale, count if grid else 1, generator.image_shape, captions)
 
     with writing_in(folder):
         if grid:
-            images.save_png(folder / "grid.png", images.grid(collect(batches, count)))
+            file = folder / "grid.png", record(numbers)
+            write_grid(file, collect(batches, count), scale, list(lines) if captions else None)
         else:
-            write_each((folder / name for name in names), batches, count)
+            write_each(files, batches, count, scale)
     console.print(f"Wrote {counted(count, 'image')} to {folder / 'grid.png' if grid else folder}.")
+
+
+def _check_needed(flag: str, is_given: bool, other: str, has_other: bool) -> None:
+    if is_given and not has_other:
+        raise InputError(f"{flag} means nothing without {other}. Add that, or leave it out.")
+
+
+def _parse_edit(text: str | None) -> list[tuple[int, float]]:
+    try:
+        pairs = [part.split(":") for part in ([] if text is None else text.split(","))]
+        return [(int(direction), float(amount)) for direction, amount in pairs]
+    except ValueError:
+        raise InputError(f"--edit is {text!r}. Give each direction with its amount, as in 0:1.5,3:-2.") from None

@@ -10,16 +10,17 @@ from stylegan.errors import StyleGANError
 
 
 def inspect(network: tyro.conf.Positional[str], verify: bool = False, json: bool = False) -> None:
-    """List a run's checkpoints, or show one network's architecture, config and sizes.
+    """List a run's checkpoints with their scores, or show one network's architecture, config and sizes.
 
     Args:
         network: A run folder, RUN:best, a checkpoint, an export, an NVIDIA .pkl, a URL or demo.
         verify: Check every byte, and fail if anything is damaged.
         json: Print JSON in place of text.
     """
+    from stylegan.inference.runs import with_scores
     from stylegan.interop.summary import summarize
 
-    summary = _printable(summarize(network, verify=verify))
+    summary = _printable(with_scores(summarize(network, verify=verify), network))
     if json:
         print(dumps(summary, indent=2))
     elif "checkpoints" in summary:
@@ -36,9 +37,13 @@ def inspect(network: tyro.conf.Positional[str], verify: bool = False, json: bool
 
 def _print_folder(summary: dict[str, Any]) -> None:
     print(summary["path"])
-    rows = [(row["file"], _or_dash(row["step"]), _size(row["bytes"]), row["status"]) for row in summary["checkpoints"]]
-    rows += [(name, "-", "-", "set aside") for name in summary["set_aside"]]
-    _print_table([("file", "step", "size", "status"), *rows])
+    scores = list(dict.fromkeys(name for row in summary["checkpoints"] for name in row["scores"]))
+    rows = [
+        (row["file"], _or_dash(row["step"]), _size(row["bytes"]), row["status"], *_scores(row, scores))
+        for row in summary["checkpoints"]
+    ]
+    rows += [(name, "-", "-", "set aside", *["-"] * len(scores)) for name in summary["set_aside"]]
+    _print_table([("file", "step", "size", "status", *scores), *rows])
     for row in summary["checkpoints"]:
         if row["problem"]:
             print(row["problem"])
@@ -51,6 +56,8 @@ def _print_network(summary: dict[str, Any]) -> None:
     numbers = {"step": summary["step"], "format": summary["format_version"]}
     known = [f"{name} {number}" for name, number in numbers.items() if number is not None]
     print(", ".join([summary["kind"], *known, _size(summary["bytes"]), summary["status"]]))
+    for name, value in summary["scores"].items():
+        print(f"{name} {value:.4g}")
     rows = [(name, str(entry["arrays"]), _size(entry["bytes"])) for name, entry in summary["entries"].items()]
     _print_table([("entry", "arrays", "size"), *rows])
     for name in ("architecture", "dataset", "config", "meta"):
@@ -62,6 +69,10 @@ def _print_table(rows: list[tuple[str, ...]]) -> None:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row in rows:
         print("  " + "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
+
+
+def _scores(row: dict[str, Any], names: list[str]) -> list[str]:
+    return [f"{row['scores'][name]:.4g}" if name in row["scores"] else "-" for name in names]
 
 
 def _or_dash(value: int | None) -> str:

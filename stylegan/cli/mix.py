@@ -1,8 +1,17 @@
 """`stylegan mix`"""
 
+import dataclasses
 from typing import Literal
 
-from stylegan.cli.sampling import ClassFlag, open_generator, parse_ranges, writable_folder, writing_in
+from stylegan.cli.sampling import (
+    ClassFlag,
+    check_positive,
+    open_generator,
+    parse_ranges,
+    parse_styles,
+    writable_folder,
+    writing_in,
+)
 from stylegan.config.schema import Precision
 from stylegan.console import console
 
@@ -18,6 +27,9 @@ def mix(
     noise_mode: Literal["const", "random", "none"] = "const",
     outdir: str = "out",
     precision: Precision = "auto",
+    trunc_cutoff: int | None = None,
+    captions: bool = False,
+    scale: int | None = None,
 ) -> None:
     """Make a table in which each image takes some styles from its column's seed, and the rest from its row's.
 
@@ -32,27 +44,40 @@ def mix(
         noise_mode: The stored noise, random noise, or none.
         outdir: The folder for the table, grid.png, and for each of its images, ROW-COL.png.
         precision: auto is float32 on a CPU and half precision elsewhere.
+        trunc_cutoff: Truncate only so many styles, from the coarsest. By default all.
+        captions: Write the seed and the class below the images along the edges.
+        scale: Enlarge each pixel this many times. By default 1, or enough for the captions.
     """
     row_seeds, column_seeds = parse_ranges("--rows", rows), parse_ranges("--cols", cols)
-    taken = None if styles is None else parse_ranges("--styles", styles, "style")
+    taken = parse_styles("--styles", styles)
+    check_positive(scale=scale)
     folder = writable_folder(outdir, "grid.png")
 
-    from stylegan import images
     from stylegan.inference.mixing import mixing_table
-    from stylegan.inference.writing import check_grid_size
+    from stylegan.inference.steering import Steering, format_ranges
+    from stylegan.inference.writing import checked_scale, write_each, write_grid
 
-    generator = open_generator(network, precision)
-    check_grid_size((1 + len(row_seeds)) * (1 + len(column_seeds)), generator.image_shape)
-    row_w, column_w = (
-        generator.w(seeds, trunc=trunc, label=label, class_mean=class_mean) for seeds in (row_seeds, column_seeds)
-    )
+    generator, steering = open_generator(network, precision), Steering(label, trunc, trunc_cutoff, class_mean)
+    table_scale = checked_scale(scale, (1 + len(row_seeds)) * (1 + len(column_seeds)), generator.image_shape, captions)
+    row_w, column_w = (steering.of_seeds(generator, seeds) for seeds in (row_seeds, column_seeds))
     table = mixing_table(generator, row_w, column_w, taken, noise_mode)
 
+    def record(row: int, col: int) -> dict[str, str]:
+        mixing = dataclasses.replace(steering, mix_seed=None if col == row else col, mix_styles=taken)
+        return mixing.record(generator, network, [row], noise_mode)
+
+    def caption(seed: int) -> str:
+        return steering.caption(generator, seed, only_ascii=True)
+
+    lines = ["", *map(caption, column_seeds)]
+    lines += [line for row in row_seeds for line in (caption(row), *[""] * len(column_seeds))]
+    of_table = steering.record(generator, network, row_seeds, noise_mode) | {"mix-seed": format_ranges(column_seeds)}
     cells = {(row, col): table[i, j] for i, row in enumerate(row_seeds, 1) for j, col in enumerate(column_seeds, 1)}
     cells |= {(row, row): table[i, 0] for i, row in enumerate(row_seeds, 1)}
     cells |= {(col, col): table[0, j] for j, col in enumerate(column_seeds, 1)}
     with writing_in(folder):
-        images.save_png(folder / "grid.png", images.grid(table.reshape(-1, *generator.image_shape), table.shape[1]))
-        for (row, col), pixels in cells.items():
-            images.save_png(folder / f"{row}-{col}.png", pixels)
+        pixels = table.reshape(-1, *generator.image_shape)
+        write_grid((folder / "grid.png", of_table), pixels, table_scale, lines if captions else None, table.shape[1])
+        files = ((folder / f"{row}-{col}.png", record(row, col)) for row, col in cells)
+        write_each(files, (cell[None] for cell in cells.values()), len(cells), scale or 1)
     console.print(f"Wrote the table to {folder / 'grid.png'}, and its images beside it.")

@@ -1,4 +1,4 @@
-"""The flags and first steps that `generate`, `mix`, `interpolate` and `project` share."""
+"""The flags and first steps that the commands which use a generator share."""
 
 import contextlib
 import re
@@ -34,6 +34,10 @@ def parse_ranges(flag: str, text: str, noun: str = "seed") -> list[int]:
             raise InputError(f"{flag} asks for more than {_MOST_NUMBERS:,} {noun}s. Ask for fewer at a time.")
         numbers += range(first, last + 1)
     return numbers
+
+
+def parse_styles(flag: str, text: str | None) -> list[int] | None:
+    return None if text is None else parse_ranges(flag, text, "style")
 
 
 def check_positive(**flags: int | None) -> None:

@@ -2,19 +2,23 @@
 
 import contextlib
 import difflib
+import logging
 import math
 import reprlib
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal, get_args
 
+import jax
 import numpy as np
 from numpy.typing import ArrayLike
 
 from stylegan.errors import InputError
 
+log = logging.getLogger(__name__)
+
 NoiseMode = Literal["const", "random", "none"]
-Label = int | str | ArrayLike
+Label = int | str | Sequence[int | str] | ArrayLike
 LAST_SEED = 2**32 - 1
 
 
@@ -41,6 +45,36 @@ def checked_truncation(trunc: Any) -> float:
     raise InputError(f"The truncation is {reprlib.repr(trunc)}. Give a number, usually from 0 to 1.")
 
 
+def checked_whole(name: str, number: Any, least: int, most: int | None = None) -> int:
+    if not _is_whole(number) or number < least or (most is not None and number > most):
+        span = f"from {least} {'up' if most is None else f'to {most}'}"
+        raise InputError(f"{name} is {reprlib.repr(number)}. Give a whole number {span}.")
+    return int(number)
+
+
+def _is_whole(value: Any) -> bool:
+    if isinstance(value, np.generic | np.ndarray | jax.Array):
+        return value.ndim == 0 and value.dtype.kind in "iu"
+    return isinstance(value, int) and not isinstance(value, bool)
+
+
+def check_cutoff(cutoff: Any) -> None:
+    if cutoff is not None:
+        checked_whole("The truncation cutoff", cutoff, 0)
+
+
+def style_mask(styles: Iterable[int] | None, count: int) -> np.ndarray:
+    """[count, 1], true for the chosen styles. None chooses all."""
+    if styles is not None and not np.iterable(styles):
+        raise InputError(f"The styles are {reprlib.repr(styles)}. Give a list or a range, such as range(4).")
+    mask = np.full((count, 1), styles is None)
+    for style in () if styles is None else styles:
+        if not (_is_whole(style) and 0 <= style < count):
+            raise InputError(f"There is no style {style}. This generator has the styles 0-{count - 1}.")
+        mask[style] = True
+    return mask
+
+
 def check_noise_mode(noise_mode: Any) -> None:
     if noise_mode not in get_args(NoiseMode):
         raise InputError(f"{noise_mode!r} is not a noise mode. Use const, random or none.")
@@ -61,8 +95,40 @@ def checked_numbers(name: str, values: Any) -> np.ndarray:
     raise InputError(f"{name} must be an array of finite numbers.")
 
 
+def checked_w(w: Any, num_styles: int, w_dim: int, name: str = "w") -> np.ndarray:
+    numbers = checked_numbers(name, w)
+    check_shape(name, numbers.shape, [num_styles, w_dim])
+    return numbers
+
+
+def checked_direction(direction: Any, w_dim: int) -> np.ndarray:
+    """As a unit vector."""
+    vector = checked_numbers("A direction", direction)
+    if vector.shape != (w_dim,) or not vector.any():
+        raise InputError(f"A direction is the number of a principal one, or a vector of {w_dim} numbers, not all 0.")
+    return vector / np.linalg.norm(vector)
+
+
+def checked_params(params: Any, like: Mapping[str, Any]) -> dict[str, Any]:
+    """`params` as NumPy arrays, if it has the leaves and the shapes of `like`."""
+    given, needed = (
+        {jax.tree_util.keystr(path, simple=True, separator="/"): leaf for path, leaf in jax.tree.leaves_with_path(tree)}
+        for tree in (params, like)
+    )
+    advice = "Give a tree like generator.params, of a network with the same architecture."
+    if missing := needed.keys() - given.keys():
+        raise InputError(f"The params lack {min(missing)}. {advice}")
+    if extra := given.keys() - needed.keys():
+        raise InputError(f"The params have {min(extra)}, which is no part of this generator. {advice}")
+    leaves = {name: checked_numbers(name, given[name]) for name in needed}
+    for name, leaf in leaves.items():
+        if leaf.shape != needed[name].shape:
+            raise InputError(f"{name} has the shape {list(leaf.shape)}, not {list(needed[name].shape)}. {advice}")
+    return jax.tree.structure(like).unflatten(leaves.values())
+
+
 def checked_labels(label: Label | None, count: int, label_dim: int, names: Sequence[str]) -> np.ndarray:
-    """[count, label_dim], from a class's name or number, a label vector, or a vector for each row."""
+    """[count, label_dim], from a class's name or number or a label vector, or from either for each row."""
     if not label_dim:
         if label is not None:
             raise InputError("This generator was trained without labels, so it has no classes. Leave the class out.")
@@ -71,14 +137,41 @@ def checked_labels(label: Label | None, count: int, label_dim: int, names: Seque
         raise InputError("This generator is conditional. Give a label: a class's name or number, or a vector.")
     if isinstance(label, str) or not np.iterable(label):
         vectors = _spelt_label(label, label_dim, names)
+    elif (classes := _listed_classes(label, count, label_dim, names)) is not None:
+        spelt = {each: _spelt_label(each, label_dim, names) for each in set(classes)}
+        vectors = checked_numbers("A label vector", [spelt[each] for each in classes])
     else:
         vectors = checked_numbers("A label vector", label)
     if vectors.shape not in ((label_dim,), (count, label_dim)):
         raise InputError(
             f"The label has the shape {list(vectors.shape)}. Give a class's name or number, a vector of "
-            f"{label_dim} numbers, or a vector for each image, [{count}, {label_dim}]."
+            f"{label_dim} numbers, or either for each of the {count} images."
         )
     return np.broadcast_to(vectors, (count, label_dim))
+
+
+def _listed_classes(label: Any, count: int, label_dim: int, names: Sequence[str]) -> list[int | str] | None:
+    """The names or numbers in `label` if it is a class for each row, and None if it is to be read as vectors."""
+    if hasattr(label, "dtype") and (label.ndim != 1 or label.dtype.kind not in "iuUO"):
+        return None
+    items = label.tolist() if hasattr(label, "tolist") else list(label)
+    if not all(isinstance(item, str) or _is_whole(item) for item in items):
+        return None
+    classes = [item if isinstance(item, str) else int(item) for item in items]
+    numbers = [each for each in classes if isinstance(each, int)]
+    could_be_a_vector = len(numbers) == len(classes) == label_dim
+    if len(classes) == count:
+        # A network that names no classes may have been trained on vectors of whole numbers, such as ages.
+        are_classes = names or (label_dim > 1 and all(0 <= number < label_dim for number in numbers))
+        return classes if are_classes or not could_be_a_vector else None
+    if not could_be_a_vector:
+        raise InputError(
+            f"The label has {len(classes)} items for {count} image(s). "
+            f"Give a class for each image, or a vector of {label_dim} numbers."
+        )
+    if names and max(numbers) > 1:
+        log.warning("The label is read as one vector, since it has %d numbers for %d image(s).", label_dim, count)
+    return None
 
 
 def one_hot(classes: ArrayLike, label_dim: int) -> np.ndarray:

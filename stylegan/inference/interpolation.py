@@ -7,7 +7,7 @@ import numpy as np
 from scipy.interpolate import CubicSpline
 
 from stylegan import images
-from stylegan.inference.generator import TrainedGenerator, batch_size
+from stylegan.inference.generator import TrainedGenerator, model_of
 
 
 def walk(
@@ -20,7 +20,7 @@ def walk(
     """
     count, cells, *w_shape = keyframes.shape
     spline = CubicSpline(np.arange(count + 1) * w_frames, [*keyframes, keyframes[0]], bc_type="periodic")
-    at_once = math.lcm(batch_size(generator), cells) // cells
+    at_once = math.lcm(model_of(generator).sampler.batch, cells) // cells
     for start in range(0, count * w_frames, at_once):
         w = spline(np.arange(start, min(start + at_once, count * w_frames)))
         for frame in generator.synthesise(w.reshape(-1, *w_shape)).reshape(-1, cells, *generator.image_shape):

@@ -1,15 +1,24 @@
-"""The style-mixing table (figure 3 of Karras et al. 2019)."""
+"""Style mixing, and its table (figure 3 of Karras et al. 2019)."""
 
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from stylegan.errors import InputError
-from stylegan.inference.arguments import NoiseMode
+from stylegan.inference.arguments import NoiseMode, style_mask
 from stylegan.inference.generator import TrainedGenerator
 from stylegan.inference.writing import collect
 
 _MOST_COARSE_STYLES = 7  # Up to 32×32, which decides pose and shape in a large image.
+
+
+def coarse_styles(count: int) -> range:
+    return range(min(count // 2, _MOST_COARSE_STYLES))
+
+
+def mixed(w: np.ndarray, other: np.ndarray, styles: Sequence[int] | None) -> np.ndarray:
+    """`w` with `styles` taken from `other`. By default they are the coarse ones."""
+    count = w.shape[-2]
+    return np.where(style_mask(coarse_styles(count) if styles is None else styles, count), other, w)
 
 
 def mixing_table(
@@ -21,20 +30,15 @@ def mixing_table(
 ) -> np.ndarray:
     """uint8 [1 + rows, 1 + columns, H, W, C], with the sources along the top and the left, and zeros in the corner.
 
-    Each other cell takes `styles` from its column and the rest from its row. By default they are the coarse ones.
+    Each other cell takes `styles` from its column and the rest from its row.
     """
-    count = generator.num_styles
-    if styles is None:
-        styles = range(min(count // 2, _MOST_COARSE_STYLES))
-    if max(styles) >= count:
-        raise InputError(f"There is no style {max(styles)}. This generator has the styles 0-{count - 1}.")
-    from_column = np.isin(np.arange(count), styles)[:, None]
+    mixed(row_w[:1], column_w[:1], styles)  # A wrong style is refused before anything is drawn.
     shape = 1 + len(row_w), 1 + len(column_w)
 
     def rows() -> Iterator[np.ndarray]:
         yield np.zeros((1, *generator.image_shape), np.uint8)
         yield generator.synthesise(column_w, noise_mode=noise_mode)
         for w in row_w:
-            yield generator.synthesise([w, *np.where(from_column, column_w, w)], noise_mode=noise_mode)
+            yield generator.synthesise([w, *mixed(w, column_w, styles)], noise_mode=noise_mode)
 
     return collect(rows(), shape[0] * shape[1]).reshape(*shape, *generator.image_shape)

@@ -4,11 +4,13 @@ The paper's result is w and noise. Ours is w alone, which any tool can draw: hal
 toward the stored maps, and the last steps fit w to those.
 """
 
+import dataclasses
 import functools
 import logging
 import math
+import os
 from collections.abc import Callable
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, get_args
 
 import jax
 import jax.numpy as jnp
@@ -16,13 +18,19 @@ import numpy as np
 import optax
 from jax import Array, lax
 
-from stylegan.errors import StyleGANError
-from stylegan.features import FeatureNetwork
+from stylegan.console import progress
+from stylegan.errors import InputError, StyleGANError
+from stylegan.features import FeatureNetwork, load_features
+from stylegan.inference import arguments
 from stylegan.inference.arguments import Label
-from stylegan.inference.generator import TrainedGenerator
+from stylegan.inference.model import Model
+from stylegan.inference.sampler import apply_synthesis
+from stylegan.networks.compute import Compute
+from stylegan.networks.generator import Generator
 
 log = logging.getLogger(__name__)
 
+Features = Literal["dinov2-small", "inception", "none"]
 Space = Literal["w", "w+"]
 _ADAM = optax.scale_by_adam()
 _LEARNING_RATE = 0.1
@@ -47,25 +55,59 @@ class Schedule(NamedTuple):
     """1 for the noise that is being optimised, and 0 for the stored maps."""
 
 
-def choose_start(generator: TrainedGenerator, target: np.ndarray, label: Label | None) -> Start:
+@dataclasses.dataclass(frozen=True)
+class Search:
+    """The settings of a projection, checked."""
+
+    features: Features | None
+    weights: str | os.PathLike[str] | None
+    space: Space
+    steps: int
+    seed: int
+
+    def __post_init__(self) -> None:
+        arguments.checked_whole("The number of steps", self.steps, 1)
+        arguments.checked_whole("The seed", self.seed, 0)
+        if self.space not in get_args(Space):
+            raise InputError(f"{self.space!r} is not a space. Use w or w+.")
+        if self.weights is not None and self.features in (None, "none"):
+            raise InputError("The weights are for a feature network, but the features are none. Leave one of them out.")
+
+    def feature_network(self) -> FeatureNetwork | None:
+        return None if self.features in (None, "none") else _feature_network(self.features, self.weights)
+
+    def run(self, model: Model, target: np.ndarray, start: Start, description: str = "Projecting") -> np.ndarray:
+        """`project`, with its progress on the console."""
+        features = self.feature_network()
+        with progress(description, self.steps) as advance:
+            return project(
+                model, target, start, features, space=self.space, steps=self.steps, seed=self.seed, advance=advance
+            )
+
+
+# The same network is the same compiled step, for every photo after the first.
+_feature_network = functools.lru_cache(maxsize=1)(load_features)
+
+
+def choose_start(model: Model, target: np.ndarray, label: Label | None) -> Start:
     """Without `label`, a conditional generator starts from the class whose mean image is nearest to the target."""
-    z = np.random.RandomState(0).randn(_START_SAMPLES, generator.z_dim)
+    label_dim, names = model.architecture.label_dim, model.class_names
 
     def start_of(label: Label | None) -> Start:
-        w = generator.map(z, label=label)
-        return Start(w.mean(axis=0, keepdims=True), math.sqrt(w[:, 0].var(axis=0).mean()))
+        w = model.sample_w(_START_SAMPLES, arguments.checked_labels(label, 1, label_dim, names))
+        return Start(np.tile(w.mean(axis=0), (1, model.architecture.num_styles, 1)), math.sqrt(w.var(axis=0).mean()))
 
-    if label is not None or not generator.label_dim:
+    if label is not None or not label_dim:
         return start_of(label)
-    starts = [start_of(number) for number in range(generator.label_dim)]
-    pixels = generator.synthesise(np.concatenate([start.mean for start in starts]))
-    nearest = int(np.argmax([psnr(image, target) for image in pixels]))
-    log.info("Starting from the class %s.", generator.class_names[nearest] if generator.class_names else nearest)
+    starts = [start_of(number) for number in range(label_dim)]
+    batches = model.synthesise(np.concatenate([start.mean for start in starts]))
+    nearest = int(np.argmax([psnr(image, target) for batch in batches for image in batch]))
+    log.info("Starting from the class %s.", names[nearest] if names else nearest)
     return starts[nearest]
 
 
 def project(
-    generator: TrainedGenerator,
+    model: Model,
     target: np.ndarray,
     start: Start,
     features: FeatureNetwork | None,
@@ -76,22 +118,24 @@ def project(
     advance: Callable[[int], None],
 ) -> np.ndarray:
     """Styles [1, styles, w_dim] whose image is near `target`, uint8 [H, W, C]. In w+ each style is free of the rest."""
-    activations = features.activations if features else lambda params, images: []
+    activations = features.activations if features else _no_activations
+    _, num_styles, w_dim = start.mean.shape
+    network = Generator(model.architecture, Compute.for_device("float32"))
     pixels, feature_params = jnp.asarray(target[None], jnp.float32), jax.device_put(features and features.params)
     # Arguments, and not constants that the compiler would copy into the program.
     fixed = {
-        "generator": generator.params,
+        "generator": model.params,
         "features": feature_params,
         "start": jax.device_put(start),
         "pixels": pixels,
         "activations": jax.jit(activations)(feature_params, pixels),
     }
-    offset = np.zeros((1, generator.num_styles if space == "w+" else 1, generator.w_dim), np.float32)
-    variables = {"offset": offset, "noise": generator.params["noise_const"]}
+    offset = np.zeros((1, num_styles if space == "w+" else 1, w_dim), np.float32)
+    variables = {"offset": offset, "noise": model.params["noise_const"]}
     moments, rng = _ADAM.init(variables), np.random.default_rng(seed)
-    step = jax.jit(functools.partial(_step, functools.partial(_loss, generator.apply_w, activations)))
+    step = functools.partial(_step, network, activations)
     for number in range(steps):
-        direction = rng.standard_normal((1, 1, generator.w_dim), np.float32)
+        direction = rng.standard_normal((1, 1, w_dim), np.float32)
         variables, moments, loss = step(variables, moments, fixed, schedule((number + 0.5) / steps), direction)
         if not math.isfinite(loss):
             raise StyleGANError(f"The loss became {loss} at step {number + 1}. Check that the network makes images.")
@@ -109,7 +153,21 @@ def schedule(t: float) -> Schedule:
     )
 
 
-def _step(loss: Callable[..., Array], variables: Any, moments: Any, fixed: Any, now: Schedule, direction: Array) -> Any:
+def _no_activations(params: Any, images: Any) -> list[Array]:
+    return []
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _step(
+    network: Generator,
+    activations: Callable[..., list[Array]],
+    variables: Any,
+    moments: Any,
+    fixed: Any,
+    now: Schedule,
+    direction: Array,
+) -> Any:
+    loss = functools.partial(_loss, network, activations)
     value, gradients = jax.value_and_grad(loss)(variables, fixed, now, direction)
     updates, moments = _ADAM.update(gradients, moments)
     variables = jax.tree.map(lambda old, update: old - now.learning_rate * update, variables, updates)
@@ -118,7 +176,7 @@ def _step(loss: Callable[..., Array], variables: Any, moments: Any, fixed: Any, 
 
 
 def _loss(
-    apply_w: Callable[..., Array],
+    network: Generator,
     activations: Callable[..., list[Array]],
     variables: Any,
     fixed: Any,
@@ -128,7 +186,7 @@ def _loss(
     mean, spread = fixed["start"]
     w = mean + spread * (variables["offset"] + now.jitter * math.sqrt(mean.shape[-1]) * direction)
     noise = optax.incremental_update(variables["noise"], fixed["generator"]["noise_const"], now.noise_freedom)
-    pixels = _saturate(127.5 * (apply_w(fixed["generator"] | {"noise_const": noise}, w) + 1), fixed["pixels"])
+    pixels = _saturate(127.5 * (apply_synthesis(network, fixed["generator"], w, noise) + 1), fixed["pixels"])
     return (
         perceptual_distance(activations(fixed["features"], pixels), fixed["activations"])
         + _PIXEL_WEIGHT * jnp.mean(jnp.square((pixels - fixed["pixels"]) / 127.5))

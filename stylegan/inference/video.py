@@ -10,7 +10,9 @@ import av
 import numpy as np
 from PIL import Image
 
+from stylegan import images
 from stylegan.errors import InputError
+from stylegan.inference.pictures import enlarged
 from stylegan.io.atomic import replacing
 
 _SHORTEST_SIDE = 128  # Smaller frames are enlarged. Players blur them, and some refuse them.
@@ -66,7 +68,7 @@ class Video:
             codec.color_range = _LIMITED_RANGE
 
             def converted(pixels: np.ndarray) -> av.VideoFrame:
-                padded = np.pad(self._enlarged(np.asarray(_on_white(pixels))), padding, mode="edge")
+                padded = np.pad(enlarged(np.asarray(_on_white(pixels)), self.scale), padding, mode="edge")
                 frame = av.VideoFrame.from_ndarray(padded, "rgb24")
                 return frame.reformat(format="yuv420p", dst_colorspace="ITU709", dst_color_range="MPEG")
 
@@ -83,13 +85,10 @@ class Video:
                 colours = np.reshape(image.getpalette() or [], (-1, 3))
                 palette = np.full((256, 4), 255, np.uint8)  # Alpha comes first.
                 palette[: len(colours), 1:] = colours
-                indexed: Any = self._enlarged(np.asarray(image)), palette
+                indexed: Any = enlarged(np.atleast_3d(np.asarray(image)), self.scale)[..., 0], palette
                 return av.VideoFrame.from_ndarray(indexed, "pal8")
 
             _encode(container, stream, map(converted, frames))
-
-    def _enlarged(self, pixels: np.ndarray) -> np.ndarray:
-        return pixels.repeat(self.scale, axis=0).repeat(self.scale, axis=1)
 
 
 def _encode(container: Any, stream: Any, frames: Iterable[av.VideoFrame]) -> None:
@@ -101,7 +100,7 @@ def _encode(container: Any, stream: Any, frames: Iterable[av.VideoFrame]) -> Non
 
 def _on_white(pixels: np.ndarray) -> Image.Image:
     """Grey, RGB or RGBA as RGB."""
-    image = Image.fromarray(pixels[..., 0] if pixels.shape[-1] == 1 else pixels)
+    image = images.to_pillow(pixels)
     if image.mode == "RGBA":
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image)
     return image.convert("RGB")
