@@ -124,7 +124,7 @@ def checked_params(params: Any, like: Mapping[str, Any]) -> dict[str, Any]:
     for name, leaf in leaves.items():
         if leaf.shape != needed[name].shape:
             raise InputError(f"{name} has the shape {list(leaf.shape)}, not {list(needed[name].shape)}. {advice}")
-    return jax.tree.structure(like).unflatten(leaves.values())
+    return jax.tree.unflatten(jax.tree.structure(like), leaves.values())
 
 
 def checked_labels(label: Label | None, count: int, label_dim: int, names: Sequence[str]) -> np.ndarray:

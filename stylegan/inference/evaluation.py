@@ -1,5 +1,6 @@
 """`stylegan.evaluate`: what is scored, and against which data."""
 
+import logging
 import os
 import tempfile
 from collections.abc import Mapping, Sequence
@@ -16,6 +17,8 @@ from stylegan.inference.scoring import score_network
 from stylegan.interop import read_network
 from stylegan.locations import expand_home
 from stylegan.metrics.evaluator import score_images
+
+log = logging.getLogger(__name__)
 
 Source = str | os.PathLike[str]
 
@@ -48,13 +51,14 @@ def evaluate(
     settings = from_flags(
         EvalConfig, metrics=metrics, features=features, weights=weights and os.fspath(weights), samples=samples
     )
-    keys = dict(data) if isinstance(data, Mapping) else {"path": data}
+    keys: dict[str, Any] = dict(data) if isinstance(data, Mapping) else {"path": data}
     if unknown := keys.keys() - DataConfig.model_fields.keys():
         raise InputError(explain_unknown(f"data.{min(unknown)}"))
     trained = {} if network is None else _trained_on(network)
-    if keys.get("path") is None:
-        keys["path"] = _path_of(trained)
-    reals = from_flags(DataConfig, path_flag="data", **keys | {"path": os.fspath(keys["path"])})
+    path = keys.pop("path", None)
+    reals = from_flags(
+        DataConfig, path_flag="data", path=_path_of(trained) if path is None else os.fspath(path), **keys
+    )
     if images is not None:
         return score_images(expand_home(images), reals, settings)
     if not isinstance(network, TrainedGenerator):
@@ -77,4 +81,5 @@ def _path_of(trained: dict[str, Any]) -> str:
         raise InputError(
             "Give the real images as --data. Only a run and its checkpoints know what they were trained on."
         )
+    log.info("Scoring against %s, the data that it was trained on.", trained["path"])
     return trained["path"]

@@ -218,7 +218,7 @@ class TrainedGenerator:
         """The weights `params_ema_G`, `w_avg` and the noise maps `noise_const`. Every method follows an edit of it."""
         if self._params is None:
             self._adopted, structure = jax.tree.flatten(self._model.params)
-            self._params = structure.unflatten(self._adopted)
+            self._params = jax.tree.unflatten(structure, self._adopted)
         return self._params
 
     @params.setter

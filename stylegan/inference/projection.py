@@ -74,7 +74,8 @@ class Search:
             raise InputError("The weights are for a feature network, but the features are none. Leave one of them out.")
 
     def feature_network(self) -> FeatureNetwork | None:
-        return None if self.features in (None, "none") else _feature_network(self.features, self.weights)
+        weights = None if self.weights is None else os.fspath(self.weights)
+        return None if self.features in (None, "none") else _feature_network(self.features, weights)
 
     def run(self, model: Model, target: np.ndarray, start: Start, description: str = "Projecting") -> np.ndarray:
         """`project`, with its progress on the console."""

@@ -74,6 +74,34 @@ def test_each_image_can_have_a_label_vector_of_its_own(trained):
     assert distance(trained.generator.images(range(300), label=vectors)[[0, 299]], expected) <= 1
 
 
+def test_each_image_can_have_a_class_of_its_own(generator):
+    expected = np.concatenate([generator.images([0], label="rose"), generator.images([1], label="daisy")])
+    for label in (["rose", "daisy"], [1, 0], ("Rose", 0), np.array([1, 0]), jnp.array([1, 0]), range(1, -1, -1)):
+        assert distance(generator.images([0, 1], label=label), expected) == 0
+    assert distance(generator.images([0, 1], label=[1.0, 0.0]), generator.images([0, 1], label="daisy")) == 0
+
+
+def test_ten_integers_are_the_demos_ten_classes_and_not_one_vector(caplog):
+    demo = stylegan.load("demo")
+    np.testing.assert_array_equal(demo.w(range(10), label=np.arange(10)), demo.w(range(10), label=np.eye(10)))
+    np.testing.assert_array_equal(demo.w([0, 1], label=["bag", "sneaker"]), demo.w([0, 1], label=np.eye(10)[[8, 7]]))
+    assert not caplog.text
+    demo.w(range(5), label=np.arange(10))
+    assert "read as one vector" in caplog.text
+
+
+def test_whole_numbers_that_are_no_classes_stay_a_vector(networks):
+    generator = networks["RGBA rectangle, label vectors"].generator
+    np.testing.assert_array_equal(generator.w(range(3), label=[40, 0, 1]), generator.w(range(3), label=[40.0, 0, 1]))
+
+
+def test_a_cutoff_leaves_the_finer_styles_alone(generator):
+    w = generator.w([1, 2], trunc=0.25, trunc_cutoff=3)
+    np.testing.assert_array_equal(w[:, :3], generator.w([1, 2], trunc=0.25)[:, :3])
+    np.testing.assert_array_equal(w[:, 3:], generator.w([1, 2])[:, 3:])
+    assert distance(generator.images([1, 2], trunc=0.25, trunc_cutoff=3), generator.synthesise(w)) == 0
+
+
 def test_truncation_moves_toward_the_average_of_all_classes(trained, generator):
     expected = 0.25 * trained.direct_w([1, 2]) + 0.75 * trained.saved["w_avg"]
     np.testing.assert_allclose(generator.w([1, 2], trunc=0.25), expected, atol=1e-5)
@@ -137,7 +165,23 @@ MISTAKES = {
     "There is no class -1": lambda g: g.batches([1], label=-1),
     "There is no class 0.5": lambda g: g.images([1], label=0.5),
     "a vector of 2 numbers": lambda g: g.images([1], label=[0, 1, 0]),
-    "A label vector must be": lambda g: g.images([1, 2], label=["rose", "daisy"]),
+    "A label vector must be": lambda g: g.images([1, 2], label=[0.5, None]),
+    "The label has 2 items for 3 image(s)": lambda g: g.images([1, 2, 3], label=["rose", "daisy"]),
+    "There is no class tulip": lambda g: g.images([1, 2], label=["rose", "tulip"]),
+    "There is no class 2": lambda g: g.images([1, 2], label=[1, 2]),
+    "The truncation cutoff is -1": lambda g: g.batches([1], trunc_cutoff=-1),
+    "k is 9. Give a whole number from 1 to 8": lambda g: g.directions(9),
+    "The direction is 8": lambda g: g.edit(g.w([1]), 8, 1),
+    "a vector of 8 numbers, not all 0": lambda g: g.edit(g.w([1]), np.zeros(8), 1),
+    "There is no style 4": lambda g: g.edit(g.w([1]), 0, 1, styles=range(10**12)),
+    "3 amounts for 2 rows": lambda g: g.edit(g.w([1, 2]), 0, [1, 2, 3]),
+    "The params lack noise_const/0": lambda g: g.with_params(g.params["params_ema_G"]),
+    "The params have extra": lambda g: g.with_params(g.params | {"extra": 1}),
+    "w_avg has the shape [3], not [8]": lambda g: g.with_params(g.params | {"w_avg": np.zeros(3)}),
+    "The image is float64": lambda g: g.project(np.zeros((8, 8, 3)), features=None),
+    "The number of steps is 0": lambda g: g.project(g.images([1]), num_steps=0),
+    "not a space": lambda g: g.project(g.images([1]), space="z"),
+    "vgg is not a feature network": lambda g: g.project(g.images([1]), features="vgg"),
     "Give a label": lambda g: g.map(g.z([1])),
     "z has the shape [8], but this generator needs [N, 8]": lambda g: g.map(g.z([1])[0], label=0),
     "w has the shape [1, 8], but this generator needs [N, 4, 8]": lambda g: g.synthesise(g.z([1])),

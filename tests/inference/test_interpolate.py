@@ -9,7 +9,7 @@ import pytest
 from PIL import Image, ImageSequence
 
 from stylegan.inference.video import Video
-from tests.inference.pixels import cells, distance, psnr
+from tests.inference.pixels import cells, distance, psnr, read
 
 
 def decode(path):
@@ -60,6 +60,22 @@ def test_each_cell_of_a_grid_takes_its_own_run_of_seeds(networks):
     assert len(frames) == 40
     for keyframe in (0, 1):
         assert distance(cells(frames[20 * keyframe], (8, 8, 3)), expected[:, :, keyframe]) <= 1
+
+
+def test_keyframes_are_projected_styles_and_seeds_with_a_class_each(trained):
+    generator = trained.generator
+    np.savez("a.npz", w=generator.w([20, 21]))
+    np.save("b.npy", generator.w([22])[0])
+    flags = "--projected-w", "a.npz", "b.npy", "--seeds", "2,3", "--classes", "rose,0", "--w-frames", 2
+    assert trained.run("interpolate", *flags, "--frames", "frames") == 0
+    frames = [read(path) for path in sorted(Path("frames").iterdir())]
+    assert distance(frames[::2], generator.images([20, 21, 22, 2, 3], label=[0, 1, 0, 1, 0])) <= 1
+
+
+def test_frames_and_a_video_can_be_written_together(trained):
+    flags = "--seeds", "1,2", "--w-frames", 3, "--scale", 2, "--frames", "frames", "--output", "a.gif"
+    assert trained.run("interpolate", *flags) == 0
+    assert distance([read(f"frames/frame{number:05d}.png") for number in range(6)], decode("a.gif")) <= 1
 
 
 def test_an_mp4_is_what_browsers_play_even_at_an_odd_size():

@@ -35,6 +35,18 @@ MISTAKES = [
     ("generate", "--projected-w z.npz", "not an .npz file with an array named w"),
     ("generate", "--projected-w large.npz", "[1, 18, 512], but this generator needs [N, 4, 8]"),
     ("generate", "--projected-w large.npz --seeds 1", "Leave out --seeds"),
+    ("generate", "--projected-w objects.npy", "or an .npy file"),
+    ("generate", "--trunc-cutoff -1", "cutoff is -1"),
+    ("generate", "--mix-seed -1", "-1 is not a seed"),
+    ("generate", "--mix-styles 1", "without --mix-seed"),
+    ("generate", "--mix-seed 1 --mix-styles 4", "has the styles 0-3"),
+    ("generate", "--edit 1", "as in 0:1.5,3:-2"),
+    ("generate", "--edit 8:1", "from 0 to 7"),
+    ("generate", "--edit 1:nan", "finite numbers"),
+    ("generate", "--captions", "without --grid"),
+    ("generate", "--scale 0", "--scale is 0"),
+    ("generate", "--scale 100000", "Use a smaller scale"),
+    ("generate", "--grid --scale 1000", "A grid holds at most 5 images"),
     ("mix", "--rows 3-1", "--rows has the range 3-1"),
     ("mix", "--cols x", "--cols has 'x'"),
     ("mix", "--styles 0-6", "has the styles 0-3"),
@@ -48,6 +60,14 @@ MISTAKES = [
     ("interpolate", "--output a.avi", ".mp4 or .gif"),
     ("interpolate", "--output a.gif --fps 60", "at most 50"),
     ("interpolate", "--output text/a.mp4", "Cannot write to the folder"),
+    ("interpolate", "--classes rose", "one class for each seed: 4, not 1"),
+    ("interpolate", "--classes 0,1,0,tulip", "There is no class tulip"),
+    ("interpolate", "--classes 0,1,0,1 --class 0", "not both"),
+    ("interpolate", "--projected-w large.npz", "The w in large.npz has the shape"),
+    ("interpolate", "--frames text", "Cannot write to the folder"),
+    ("project", "--target taken", "There are no images in taken"),
+    ("project", "--target photos", "photos/b.jpg"),
+    ("project", "--target photos --outdir photos", "Give another --outdir"),
     ("project", "--target nowhere.jpg", "Cannot read the image nowhere.jpg"),
     ("project", "--target text", "not an image"),
     ("project", "--outdir .", "would replace the target"),
@@ -64,6 +84,10 @@ def files(in_an_empty_folder):
     Path("text").write_text("neither a folder, an image nor an array")
     Path("taken/grid.png").mkdir(parents=True)
     Image.new("RGB", (8, 8)).save("proj.png")
+    Path("photos").mkdir()
+    Image.new("RGB", (8, 8)).save("photos/a.jpg")
+    Path("photos/b.jpg").write_text("damaged")
+    np.save("objects.npy", np.array([{}]))
     np.savez("z.npz", z=np.zeros((1, 8)))
     np.savez("large.npz", w=np.zeros((1, 18, 512)))
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from PIL import Image
 
 from tests.inference.pixels import cells, distance, read
 
@@ -35,3 +36,11 @@ def test_the_sources_take_the_class_and_the_truncation(trained):
     assert trained.run("mix", "--rows", 2, "--cols", 4, "--class", "rose", "--trunc", 0.5, "--class-mean") == 0
     expected = trained.generator.images([2, 4], label="rose", trunc=0.5, class_mean=True)
     assert distance([read("out/2-2.png"), read("out/4-4.png")], expected) == 0
+
+
+def test_only_the_edges_have_captions_and_each_image_records_its_seeds(trained):
+    assert trained.run("mix", "--rows", 2, "--cols", "4,5", "--styles", 0, "--captions") == 0
+    captions = cells(read("out/grid.png"), (96 + 18, 96, 3))[:, :, 96:]
+    assert captions.any(axis=(2, 3, 4)).tolist() == [[False, True, True], [True, False, False]]
+    with Image.open("out/2-5.png") as image:
+        assert {"seed": "2", "mix-seed": "5", "mix-styles": "0", "class": "daisy"}.items() <= image.text.items()

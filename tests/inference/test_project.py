@@ -1,5 +1,7 @@
 """`stylegan project` finds a generated image again, and its styles alone give the result."""
 
+from pathlib import Path
+
 import jax
 import numpy as np
 import pytest
@@ -11,6 +13,7 @@ from stylegan.data import read_image
 from stylegan.features import FeatureNetwork
 from stylegan.images import save_png
 from stylegan.inference import projection
+from stylegan.inference.generator import model_of
 from stylegan.inference.sampler import WEIGHTS
 from tests.inference.pixels import distance, psnr, read
 
@@ -24,7 +27,7 @@ def recover(network, w, tmp_path, *flags):
     assert found.shape == (1, 4, 8) and found.dtype == np.float32
     assert distance(read("out/target.png"), target) == 0
     assert distance(read("out/proj.png"), network.direct_pixels(found)[0]) <= 1
-    start = projection.choose_start(network.generator, target, None)
+    start = projection.choose_start(model_of(network.generator), target, None)
     assert psnr(network.generator.synthesise(start.mean)[0], target) < 25 <= psnr(read("out/proj.png"), target)
     return found
 
@@ -41,6 +44,32 @@ def test_a_generated_image_is_recovered_in_w(networks, kind, tmp_path):
     network = networks[kind]
     w = recover(network, network.generator.w([85]), tmp_path, "--features", "none", "--num-steps", 300)
     assert (w == w[:, :1]).all()
+
+
+def test_python_finds_what_the_command_does_from_a_file_an_image_or_pixels(trained):
+    generator = trained.generator
+    pixels = generator.images([85])
+    save_png(Path("a.png"), pixels[0])
+    assert trained.run("project", "--target", "a.png", "--features", "none", "--num-steps", 5) == 0
+    for photo in ("a.png", Path("a.png"), Image.fromarray(pixels[0]), pixels[0], pixels):
+        w = generator.project(photo, features=None, num_steps=5)
+        np.testing.assert_array_equal(w, np.load("out/projected_w.npz")["w"])
+    assert generator.project(np.zeros((30, 20), np.uint8), features="none", num_steps=1).shape == (1, 4, 8)
+
+
+def test_each_image_of_a_folder_is_projected_as_it_would_be_alone(trained):
+    names = {"a.bmp": "a.bmp", "a.png": "a.png", "more/b.png": "more/b"}
+    Path("photos/more").mkdir(parents=True)
+    Path("photos/notes.txt").write_text("no image")
+    for name, pixels in zip(names, trained.generator.images([1, 2, 3]), strict=True):
+        Image.fromarray(pixels).save(f"photos/{name}")
+    flags = "--target", "photos", "--outdir", "photos/out", "--features", "none", "--num-steps", 5
+    for _ in range(2):  # The results of the first are no photos for the second.
+        assert trained.run("project", *flags) == 0
+    alone = [trained.generator.project(f"photos/{name}", features=None, num_steps=5) for name in names]
+    np.testing.assert_array_equal(np.load("photos/out/projected_w.npz")["w"], np.concatenate(alone))
+    for w, folder in zip(alone, names.values(), strict=True):
+        assert distance(read(f"photos/out/{folder}/proj.png"), trained.generator.synthesise(w)[0]) == 0
 
 
 @pytest.mark.slow
@@ -75,11 +104,11 @@ def test_the_perceptual_term_steers_the_search(trained):
     target, *others = generator.images(range(20))
     # The other pixels pull toward one image, and this one toward another.
     target[0, 0] = max((image[0, 0] for image in others), key=lambda colour: distance(colour, target[0, 0]))
-    start = projection.choose_start(generator, target, None)
+    start = projection.choose_start(model_of(generator), target, None)
 
     def error_there(features):
         options = {"space": "w", "steps": 200, "seed": 0, "advance": lambda _: None}
-        w = projection.project(generator, target, start, features, **options)
+        w = projection.project(model_of(generator), target, start, features, **options)
         return distance(generator.synthesise(w)[0, 0, 0], target[0, 0])
 
     assert error_there(FeatureNetwork("corner", {}, None, only_the_first_pixel)) < error_there(None) / 2
@@ -90,7 +119,7 @@ def test_the_search_starts_from_the_nearest_class_unless_one_is_given(trained):
     means = generator.w([0, 1], trunc=0, class_mean=True)
     for label, target in enumerate(generator.synthesise(means)):
         for given, expected in ((None, label), (1 - label, 1 - label)):
-            start = projection.choose_start(generator, target, given)
+            start = projection.choose_start(model_of(generator), target, given)
             assert np.linalg.norm(means - start.mean, axis=(1, 2)).argmin() == expected
 
 

@@ -6,6 +6,7 @@ import json
 import numpy as np
 import pytest
 
+import stylegan
 from stylegan.checkpoint import read_checkpoint, save_checkpoint
 from stylegan.cli import main
 from stylegan.config.data import DataConfig
@@ -25,6 +26,19 @@ def evaluate(capsys, cache):
 def test_it_gives_the_trainers_numbers(evaluate, cheap_features, trained, data):
     scores = evaluate("--network", cheap.RUN, "--data", data, "--metrics", "fid,kid,pr", "--samples", 37)
     assert scores == trained.scorer(data).score(trained.weights)
+
+
+def test_a_run_knows_its_data_and_python_gives_the_same_scores(evaluate, cheap_features, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    data, settings = cheap.draw_images(tmp_path / "images"), {"features": "dinov2-small", "samples": 37}
+    scores = evaluate("--network", cheap.RUN, "--data", data, "--samples", 37)
+    assert evaluate("--network", cheap.RUN, "--samples", 37) == scores
+    generator = stylegan.load(cheap.RUN)
+    assert stylegan.evaluate(generator, metrics=["fid"], **settings) == scores
+    with pytest.raises(stylegan.InputError, match="Give the real images as --data"):
+        stylegan.evaluate(generator.save("export.safetensors"), **settings)
+    with pytest.raises(stylegan.InputError, match=r"Did you mean data\.fit"):
+        stylegan.evaluate(generator, {"fitt": "pad"})
 
 
 @pytest.mark.slow

@@ -1,0 +1,53 @@
+"""`stylegan inspect` shows each checkpoint's score."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+from stylegan.checkpoint import Checkpointer
+from stylegan.cli import main
+
+FID, KID = "fid/inception/100", "kid/inception/100"
+
+
+@pytest.fixture
+def inspect(capsys):
+    """On a run whose steps 10 and 20 were scored. A checkpoint is saved before its own evaluation."""
+    evaluation = {"step": 10, "best": {"name": FID, "score": 12.5, "step": 10, "data": ""}}
+    with Checkpointer("run/checkpoints") as checkpointer:
+        checkpointer.save(10, {"evaluation": evaluation}, name="best")
+        for step in (20, 25):
+            checkpointer.save(step, {"evaluation": evaluation})
+    rows = [{"step": 10, FID: 12.5, KID: 0.25}, {"step": 20, FID: 14, KID: 0.5}, {"step": 25, "loss/G": 1}]
+    Path("run/metrics.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+
+    def run(*arguments):
+        assert main(["inspect", *arguments]) == 0
+        return capsys.readouterr().out
+
+    return run
+
+
+@pytest.mark.parametrize("name", ["run", "run/checkpoints"])
+def test_a_run_is_listed_with_a_column_a_score(inspect, name):
+    table = [line.split() for line in inspect(name).splitlines()[1:5]]
+    assert [(row[1], *row[-2:]) for row in table] == [
+        ("step", FID, KID),
+        ("25", "-", "-"),
+        ("20", "14", "0.5"),
+        ("10", "12.5", "0.25"),
+    ]
+
+
+def test_one_checkpoint_shows_its_own_score_and_not_the_best_so_far(inspect):
+    assert f"{FID} 12.5\n{KID} 0.25\n" in inspect("run:best")
+    for name in ("run:20", "run/checkpoints/ckpt_20.pickle"):
+        assert json.loads(inspect(name, "--json"))["scores"] == {FID: 14, KID: 0.5}
+    assert json.loads(inspect("run:25", "--json"))["scores"] == {}
+
+
+def test_the_best_checkpoint_keeps_its_score_away_from_its_run(inspect):
+    shutil.copy("run/checkpoints/ckpt_best.pickle", "best.pickle")
+    assert json.loads(inspect("best.pickle", "--json"))["scores"] == {FID: 12.5}
