@@ -28,6 +28,8 @@ def evaluate(
     tfds_dir: str | None = None,
     tfds_image_key: str | None = None,
     tfds_label_key: str | None = None,
+    range: str | None = None,
+    label_table: str | None = None,
 ) -> None:
     """Score a generator, or a set of images, against real images.
 
@@ -52,6 +54,8 @@ def evaluate(
         tfds_dir: The folder of prepared TFDS data sets.
         tfds_image_key: The TFDS feature that holds the image.
         tfds_label_key: The TFDS feature that holds the label.
+        range: The values of black and white in deep or float data, as in 0,4095, or auto.
+        label_table: A table of the real images' labels.
     """
     if bool(network) == bool(images):
         raise InputError("Give one thing to score: a generator as --network, or a set of images as --images.")
@@ -68,6 +72,8 @@ def evaluate(
         "tfds_dir": tfds_dir,
         "tfds_image_key": tfds_image_key,
         "tfds_label_key": tfds_label_key,
+        "range": range,
+        "label_table": label_table,
     }
     settings: dict[str, Any] = {"metrics": metrics, "features": features, "weights": weights, "samples": samples}
     # Checked here too, so that a mistake does not wait for JAX.

@@ -12,6 +12,7 @@ from stylegan.console import console, progress
 from stylegan.errors import InputError
 
 T = TypeVar("T")
+_MOST_FRAMES = 10_000_000
 
 
 def interpolate(
@@ -42,7 +43,7 @@ def interpolate(
         fps: Frames a second. By default 60, and 50 in a GIF.
         scale: Enlarge each pixel this many times. By default, until a video's shorter side has 128 pixels.
         trunc: Truncation. Below 1, images are more typical and less varied.
-        label: A class's name or number, or a vector as in 0.5,0.5. By default, the seed modulo the number of classes.
+        label: A class's name or number, or a vector as in 0.5,0.5. By default, each seed picks one of the data's.
         class_mean: Truncate toward the mean of the keyframe's own class.
         precision: auto is float32 on a CPU and half precision elsewhere.
         trunc_cutoff: Truncate only so many styles, from the coarsest. By default all.
@@ -79,7 +80,8 @@ def interpolate(
     if numbers:
         w.append(generator.w(numbers, trunc=trunc, trunc_cutoff=trunc_cutoff, label=labels, class_mean=class_mean))
     keyframes = np.concatenate(w).reshape(columns * rows, -1, generator.num_styles, generator.w_dim).swapaxes(0, 1)
-    count = len(keyframes) * w_frames
+    if (count := len(keyframes) * w_frames) > _MOST_FRAMES:
+        raise InputError(f"That is {count:,} frames, and the most is {_MOST_FRAMES:,}. Lower --w-frames.")
 
     with progress("Rendering", count) as advance:
         pictures = walk(generator, keyframes, w_frames, columns, advance)

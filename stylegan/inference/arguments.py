@@ -127,7 +127,9 @@ def checked_params(params: Any, like: Mapping[str, Any]) -> dict[str, Any]:
     return jax.tree.unflatten(jax.tree.structure(like), leaves.values())
 
 
-def checked_labels(label: Label | None, count: int, label_dim: int, names: Sequence[str]) -> np.ndarray:
+def checked_labels(
+    label: Label | None, count: int, label_dim: int, names: Sequence[str], *, are_vectors: bool
+) -> np.ndarray:
     """[count, label_dim], from a class's name or number or a label vector, or from either for each row."""
     if not label_dim:
         if label is not None:
@@ -137,7 +139,7 @@ def checked_labels(label: Label | None, count: int, label_dim: int, names: Seque
         raise InputError("This generator is conditional. Give a label: a class's name or number, or a vector.")
     if isinstance(label, str) or not np.iterable(label):
         vectors = _spelt_label(label, label_dim, names)
-    elif (classes := _listed_classes(label, count, label_dim, names)) is not None:
+    elif (classes := _listed_classes(label, count, label_dim, names, are_vectors)) is not None:
         spelt = {each: _spelt_label(each, label_dim, names) for each in set(classes)}
         vectors = checked_numbers("A label vector", [spelt[each] for each in classes])
     else:
@@ -150,7 +152,9 @@ def checked_labels(label: Label | None, count: int, label_dim: int, names: Seque
     return np.broadcast_to(vectors, (count, label_dim))
 
 
-def _listed_classes(label: Any, count: int, label_dim: int, names: Sequence[str]) -> list[int | str] | None:
+def _listed_classes(
+    label: Any, count: int, label_dim: int, names: Sequence[str], are_vectors: bool
+) -> list[int | str] | None:
     """The names or numbers in `label` if it is a class for each row, and None if it is to be read as vectors."""
     if hasattr(label, "dtype") and (label.ndim != 1 or label.dtype.kind not in "iuUO"):
         return None
@@ -160,6 +164,8 @@ def _listed_classes(label: Any, count: int, label_dim: int, names: Sequence[str]
     classes = [item if isinstance(item, str) else int(item) for item in items]
     numbers = [each for each in classes if isinstance(each, int)]
     could_be_a_vector = len(numbers) == len(classes) == label_dim
+    if could_be_a_vector and are_vectors:
+        return None
     if len(classes) == count:
         # A network that names no classes may have been trained on vectors of whole numbers, such as ages.
         are_classes = names or (label_dim > 1 and all(0 <= number < label_dim for number in numbers))
@@ -185,6 +191,8 @@ def _spelt_label(label: Any, label_dim: int, names: Sequence[str]) -> np.ndarray
         alike = [number for number, name in enumerate(names) if _folded(name) == _folded(text)]
         if text in names or len(alike) == 1:
             return one_hot(names.index(text) if text in names else alike[0], label_dim)
+        if "|" in text:  # Several labels of one image, as a table spells them.
+            return np.max([_spelt_label(name.strip(), label_dim, names) for name in text.split("|")], axis=0)
         if "," in text:
             with contextlib.suppress(InputError):
                 return checked_numbers("A label vector", text.removesuffix(",").split(","))

@@ -58,6 +58,7 @@ class TrainedGenerator:
         architecture = model.architecture
         self.z_dim, self.w_dim, self.num_styles = architecture.z_dim, architecture.w_dim, architecture.num_styles
         self.label_dim, self.class_names = architecture.label_dim, model.class_names
+        self.vector_names = model.vector_names
         self.image_shape = architecture.height, architecture.width, architecture.channels
         self.step: int | None = model.description.get("step")
 
@@ -86,7 +87,7 @@ class TrainedGenerator:
             trunc: Truncation ψ. Below 1, images are more typical and less varied.
             trunc_cutoff: Truncate only so many styles, from the coarsest. By default all.
             label: A class's name or number, or a vector [label_dim]; or either for each image. A list of N integers
-                is a class for each. By default, the class is the seed modulo the number of classes.
+                is a class for each. By default, the seeds take the classes or the real label vectors in turn.
             class_mean: Truncate toward the mean w of the image's own class, and not that of all classes.
             noise_mode: The stored noise, noise drawn from each seed, or none.
         """
@@ -254,7 +255,7 @@ class TrainedGenerator:
         return apply_synthesis(self._model.sampler.network, params, w)
 
     def _labels(self, label: Label | None, count: int) -> np.ndarray:
-        return arguments.checked_labels(label, count, self.label_dim, self.class_names)
+        return self._model.labels(label, count)
 
     def _checked_w(self, w: ArrayLike) -> np.ndarray:
         return arguments.checked_w(w, self.num_styles, self.w_dim)

@@ -1,6 +1,7 @@
-"""One set of weights on the devices, and what is measured from it. Arguments have been checked by now."""
+"""One set of weights on the devices, and what is measured from it."""
 
 import functools
+import logging
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -9,10 +10,12 @@ import numpy as np
 
 from stylegan import parallel
 from stylegan.config.schema import Precision
-from stylegan.inference.arguments import NoiseMode, one_hot
+from stylegan.inference.arguments import Label, NoiseMode, checked_labels, one_hot
 from stylegan.inference.sampler import WEIGHTS, Sampler
 from stylegan.networks.architecture import Architecture
 from stylegan.networks.compute import Compute
+
+log = logging.getLogger(__name__)
 
 _CLASS_MEAN_SAMPLES = 4096  # The mean is then off by a 64th of the class's spread.
 _COVARIANCE_SAMPLES = 16_384
@@ -28,6 +31,7 @@ class Model:
         self.description = {name: entry for name, entry in entries.items() if name not in WEIGHTS}
         self.architecture, self.precision = Architecture(**entries["architecture"]), precision
         self.class_names: tuple[str, ...] = tuple(entries["dataset"]["class_names"])
+        self.vector_names: tuple[str, ...] = tuple(entries["dataset"].get("vector_names", ()))
         self.sampler = _sampler(self.architecture, Compute.for_device(precision))
         self._weights = parallel.replicate({name: entries[name] for name in WEIGHTS})
         self._class_means: dict[bytes, np.ndarray] = {}
@@ -51,9 +55,28 @@ class Model:
         return self.description.get("config", {}).get("data", {})
 
     def default_labels(self, seeds: np.ndarray) -> np.ndarray:
-        """[N, label_dim]: each seed's class is the seed modulo the number of classes."""
+        """[N, label_dim]: the seeds take the classes in turn, or the real label vectors that the file keeps."""
+        if (real := self._real_labels) is not None:
+            return real[seeds % len(real)]
         label_dim = self.architecture.label_dim
         return one_hot(seeds % max(label_dim, 1), label_dim)
+
+    @functools.cached_property
+    def _real_labels(self) -> np.ndarray | None:
+        if self.architecture.label_dim and not self.class_names and "label_sample" not in self.description:
+            log.warning(
+                "This generator's labels are vectors, and its file keeps no real ones, so one-hot vectors are used. "
+                "If the real ones are not one-hot, give one as the class, as in 0.5,0.5."
+            )
+        return self.description.get("label_sample")
+
+    def labels(self, label: Label | None, count: int) -> np.ndarray:
+        """[count, label_dim], from what a caller gave."""
+        names, are_vectors = (
+            self.class_names or self.vector_names,
+            self.vector_names or "label_sample" in self.description,
+        )
+        return checked_labels(label, count, self.architecture.label_dim, names, are_vectors=bool(are_vectors))
 
     def map(self, z: np.ndarray, labels: np.ndarray) -> np.ndarray:
         """[N, z_dim] and [N, label_dim] to [N, w_dim]."""

@@ -37,7 +37,9 @@ _LEARNING_RATE = 0.1
 _JITTER = 0.05  # of the root-mean-square distance from a w to the mean
 _PIXEL_WEIGHT = 4
 _NOISE_WEIGHT = 1e5
+_MOST_STEPS = 1_000_000
 _START_SAMPLES = 1024
+_FEWEST_START_VECTORS = 16
 _SMALLEST_NOISE_SIDE = 8
 
 
@@ -66,7 +68,7 @@ class Search:
     seed: int
 
     def __post_init__(self) -> None:
-        arguments.checked_whole("The number of steps", self.steps, 1)
+        arguments.checked_whole("The number of steps", self.steps, 1, _MOST_STEPS)
         arguments.checked_whole("The seed", self.seed, 0)
         if self.space not in get_args(Space):
             raise InputError(f"{self.space!r} is not a space. Use w or w+.")
@@ -95,15 +97,16 @@ def choose_start(model: Model, target: np.ndarray, label: Label | None) -> Start
     label_dim, names = model.architecture.label_dim, model.class_names
 
     def start_of(label: Label | None) -> Start:
-        w = model.sample_w(_START_SAMPLES, arguments.checked_labels(label, 1, label_dim, names))
+        w = model.sample_w(_START_SAMPLES, model.labels(label, 1))
         return Start(np.tile(w.mean(axis=0), (1, model.architecture.num_styles, 1)), math.sqrt(w.var(axis=0).mean()))
 
     if label is not None or not label_dim:
         return start_of(label)
-    starts = [start_of(number) for number in range(label_dim)]
+    tried = label_dim if names else max(label_dim, _FEWEST_START_VECTORS)
+    starts = [start_of(vector) for vector in model.default_labels(np.arange(tried))]
     batches = model.synthesise(np.concatenate([start.mean for start in starts]))
     nearest = int(np.argmax([psnr(image, target) for batch in batches for image in batch]))
-    log.info("Starting from the class %s.", names[nearest] if names else nearest)
+    log.info("Starting from the %s.", f"class {names[nearest]}" if names else f"label of seed {nearest}")
     return starts[nearest]
 
 

@@ -71,7 +71,7 @@ class Steering:
         if self.label is None:
             (vector,) = model_of(generator).default_labels(np.array([seed]))
         else:
-            (vector,) = arguments.checked_labels(self.label, 1, generator.label_dim, generator.class_names)
+            (vector,) = model_of(generator).labels(self.label, 1)
         return int(vector.argmax()) if np.count_nonzero(vector) == 1 and vector.max() == 1 else None
 
     def record(

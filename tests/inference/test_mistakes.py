@@ -56,6 +56,8 @@ MISTAKES = [
     ("interpolate", "--seeds 0-8 --grid 2x2", "8, 12, 16 and so on, not 9"),
     ("interpolate", "--grid 0x2", "columns by rows"),
     ("interpolate", "--w-frames 0", "--w-frames is 0"),
+    ("interpolate", "--w-frames 99999999999999999999", "Lower --w-frames"),
+    ("project", "--num-steps 1000001", "from 1 to 1000000"),
     ("interpolate", "--scale 2000", "16000x16000"),
     ("interpolate", "--output a.avi", ".mp4 or .gif"),
     ("interpolate", "--output a.gif --fps 60", "at most 50"),

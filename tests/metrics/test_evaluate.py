@@ -71,7 +71,7 @@ def test_images_of_any_size_are_scored_whole_or_in_part(evaluate, cheap_features
         ("--network RUN --images reals", "Give one thing to score"),
         ("--network RUN --metrics fid,is", "--metrics is 'is', but it should be 'fid', 'kid' or 'pr'."),
         ("--network RUN --samples 3", "--samples is 3"),
-        ("--network RUN --samples 99999999999", "too many to score"),
+        ("--network RUN --samples 99999999", "too many to score"),
         ("--network RUN --resolution 16", "--resolution is 16, but the generator's images have 8"),
         ("--network RUN --data reals/rose", "takes 2 classes or label values, but reals/rose has no labels"),
         ("--network RUN --data nowhere", "There is no data at nowhere"),
