@@ -20,32 +20,34 @@ from pathlib import Path
 import jax
 
 from stylegan import load_config, parallel, runtime
+from stylegan.config import keys
 from stylegan.data import batches
-from stylegan.gan.config import Hyperparameters
+from stylegan.gan.config import Hyperparameters, StepConfig
 from stylegan.gan.initialization import initial_state
 from stylegan.gan.step import TrainingStep
-from stylegan.training.plan import make_plan
+from stylegan.training.resolved_config import resolve
 
 
-def run_trainer(folder: Path, steps: int) -> tuple[float, float]:
-    """Train up to `steps`. Returns the seconds until training began, and the seconds of training over all starts."""
+def run_trainer(folder: Path, steps: int, trained: float = 0) -> tuple[float, float]:
+    """Train up to `steps`. Returns the seconds until training began, and `trained` plus those of training."""
     command = [sys.executable, "-m", "stylegan", "train", "--config", "quickstart", "--run_dir", str(folder)]
     started = time.time()
     subprocess.run([*command, "--train.steps", str(steps)], check=True, stderr=subprocess.DEVNULL)
     last_row = json.loads((folder / "metrics.jsonl").read_text().splitlines()[-1])
-    # The grid of reals is the last thing written before the first step.
-    return (folder / "samples" / "reals.png").stat().st_mtime - started, last_row["time"]
+    until_last_row = (folder / "metrics.jsonl").stat().st_mtime - started
+    return until_last_row - (last_row["time"] - trained), last_row["time"]
 
 
 def bare_loop() -> Callable[[int], float]:
     """A function that takes so many steps, and returns the seconds."""
     runtime.reuse_freed_memory()
     runtime.cache_compilations()
-    plan = make_plan(load_config("quickstart"), None)
-    with batches(plan.dataset, seed=0, start=0, batch=plan.recipe.batch, mirror=False) as stream:
+    config, dataset = resolve(keys.values_of(load_config("quickstart")))
+    step_config = StepConfig.from_config(config, dataset.info.label_dim)
+    with batches(dataset, seed=0, start=0, batch=step_config.batch, mirror=False) as stream:
         batch = next(stream)
-    take_step = TrainingStep(plan.recipe, Hyperparameters.from_config(plan.config))
-    state = take_step(parallel.replicate(initial_state(plan.recipe, seed=0)), batch, 0)
+    take_step = TrainingStep(step_config, Hyperparameters.from_config(config))
+    state = take_step(parallel.replicate(initial_state(step_config, seed=0)), batch, 0)
 
     def run(steps: int) -> float:
         nonlocal state
@@ -68,7 +70,7 @@ def main() -> None:
         cold, trained = run_trainer(folder, options.steps)
         bare, restarts, ratios = bare_loop(), [], []
         for turn in range(2, options.rounds + 2):
-            wait, total = run_trainer(folder, turn * options.steps)
+            wait, total = run_trainer(folder, turn * options.steps, trained)
             restarts.append(wait)
             ratios.append((total - trained) / bare(options.steps))
             trained = total

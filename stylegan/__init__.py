@@ -1,6 +1,6 @@
 """A StyleGAN2 trainer in JAX that cannot lose work.
 
-The public interface is these names and those in `stylegan.checkpoint.__all__`.
+The public interface is these names, and the others that docs/extending.md lists.
 """
 
 import importlib
@@ -11,15 +11,17 @@ if TYPE_CHECKING:
     from stylegan.errors import InputError, StyleGANError
     from stylegan.inference.generator import load
     from stylegan.training import train
-    from stylegan.training.stopping import Stopped
+    from stylegan.training.callbacks import Callback
+    from stylegan.training.preemption import Stopped
 
-__all__ = ["Config", "InputError", "Stopped", "StyleGANError", "load", "load_config", "train"]
+__all__ = ["Callback", "Config", "InputError", "Stopped", "StyleGANError", "load", "load_config", "train"]
 
 # Each is imported when it is first used, so that `--help` does not wait for JAX.
 _MODULES = {
+    "Callback": "training.callbacks",
     "Config": "config",
     "InputError": "errors",
-    "Stopped": "training.stopping",
+    "Stopped": "training.preemption",
     "StyleGANError": "errors",
     "load": "inference.generator",
     "load_config": "config",

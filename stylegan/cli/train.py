@@ -5,29 +5,27 @@ from typing import Any, Literal, NoReturn, get_args, get_origin
 
 from stylegan.config import keys
 from stylegan.config.derive import check_batch
-from stylegan.config.loading import load_config, parse_flag, presets
+from stylegan.config.loading import load_values, parse_flag, presets
 from stylegan.errors import InputError
-from stylegan.training.stopping import Stopper
+from stylegan.training.preemption import Preemption
 
 _BOOLEAN = "true|false"
 
 
 def train(flags: list[str]) -> None:
-    with Stopper(owns_process=True) as stopper:
+    with Preemption(owns_process=True) as preemption:
         options = _parse(flags)
         overrides = {key: parse_flag(text) for key, text in vars(options).items() if key in keys.KEYS}
-        config = load_config(options.config, overrides)
+        config = keys.build(load_values(options.config, overrides))
         check_batch(config)
+        from stylegan import runtime
+        from stylegan.training import trainer
+
         if options.dry_run:
-            from stylegan.training.dry_run import describe
-
-            print(describe(config, options.go_back_to))
+            print(trainer.dry_run(config, options.go_back_to))
         else:
-            from stylegan import runtime
-            from stylegan.training.loop import run
-
             runtime.reuse_freed_memory()
-            run(config, stopper, options.go_back_to)
+            trainer.train(config, preemption, go_back_to=options.go_back_to)
 
 
 class _Parser(argparse.ArgumentParser):

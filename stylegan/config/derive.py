@@ -1,10 +1,9 @@
 """The defaults that depend on the images and the devices: the `auto` preset of Karras et al. 2020 (ADA)."""
 
 import math
-from collections.abc import Mapping
-from typing import Any
 
 from stylegan.config import keys
+from stylegan.config.keys import Values
 from stylegan.config.schema import Config
 from stylegan.config.sizes import base_grid, parse_size
 from stylegan.errors import InputError
@@ -18,21 +17,23 @@ _DERIVED = (
 )
 
 
-def fill(config: Config, defaults: Mapping[str, Any]) -> Config:
+def fill(values: Values, defaults: Values) -> Values:
     """Give each derived key that is still unset its value from `defaults`."""
-    values = keys.values_of(config)
     unset = [key for key in _DERIVED if values[key] == keys.KEYS[key].default]
-    return keys.build(values | {key: defaults[key] for key in unset if key in defaults})
+    return {**values, **{key: defaults[key] for key in unset if key in defaults}}
 
 
 def derive(config: Config, accelerators: int) -> Config:
     """Fill in the model's and the optimiser's unset keys. `data.resolution` must be known."""
-    assert config.data.resolution is not None
-    width, height = parse_size(config.data.resolution)
-    resolution = math.sqrt(width * height)
-    batch = config.train.batch or _automatic_batch(config, resolution, accelerators)
-    config = fill(
-        config,
+    return keys.build(derived_values(keys.values_of(config), accelerators))
+
+
+def derived_values(values: Values, accelerators: int) -> Values:
+    width, height = parse_size(values["data.resolution"])
+    resolution, fine_tunes = math.sqrt(width * height), values["init.source"]
+    batch = values["train.batch"] or _automatic_batch(values["train.mbstd_group"], resolution, accelerators)
+    values = fill(
+        values,
         {
             "model.channel_base": 32768 if resolution >= 512 else 16384,
             "train.batch": batch,
@@ -40,17 +41,17 @@ def derive(config: Config, accelerators: int) -> Config:
             "train.lr": 0.002 if resolution >= 1024 else 0.0025,
             "train.r1_gamma": width * height / batch / 5000,
             "train.ema_kimg": batch * 10 / 32,
-            "train.ema_rampup": None if config.init.source else 0.05,
-            "augment.kimg": 100 if config.init.source else 500,
+            "train.ema_rampup": None if fine_tunes else 0.05,
+            "augment.kimg": 100 if fine_tunes else 500,
         },
     )
     least_base = 4 << base_grid(width, height)[2]
-    if (base := config.model.channel_base or 0) < least_base:
+    if (base := values["model.channel_base"]) < least_base:
         advice = f"It must be at least {least_base}."
-        if config.init.source:
+        if fine_tunes:
             advice = "It comes from init.source, so lower data.resolution."
         raise InputError(f"model.channel_base is {base}, which leaves no channels at {width}x{height}. {advice}")
-    return config
+    return values
 
 
 def check_batch(config: Config, devices: int | None = None) -> None:
@@ -81,9 +82,9 @@ def check_batch(config: Config, devices: int | None = None) -> None:
         )
 
 
-def _automatic_batch(config: Config, resolution: float, accelerators: int) -> int:
+def _automatic_batch(group: int | None, resolution: float, accelerators: int) -> int:
     wanted = max(min(accelerators * min(int(4096 / resolution), 32), 64), accelerators)
-    unit = math.lcm(config.train.mbstd_group or min(_DEFAULT_GROUP, wanted), accelerators)
+    unit = math.lcm(group or min(_DEFAULT_GROUP, wanted), accelerators)
     return max(wanted // unit, 1) * unit
 
 

@@ -12,6 +12,7 @@ from stylegan.config.section import Section
 from stylegan.errors import InputError
 
 S = TypeVar("S", bound=Section)
+Values = Mapping[str, Any]  # by `section.key` names
 Problem = Mapping[str, Any]  # one of the errors of a ValidationError
 
 SECTIONS: dict[str, type[Section]] = {

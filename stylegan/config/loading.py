@@ -14,17 +14,25 @@ from stylegan.config.schema import Config
 from stylegan.errors import InputError
 from stylegan.locations import bundled, expand_home
 
+FROM_PYTHON = "(from Python)"  # in place of data.path
 _NULL = re.compile(r"(~|null|Null|NULL|)\Z")
 _INTEGER = re.compile(r"(0|-?[1-9][0-9]*)\Z")
 _LENGTH_KEYS = "train.steps", "train.kimg"
 
 
 def load_config(source: str | os.PathLike[str] = "auto", overrides: Mapping[str, Any] | None = None) -> Config:
-    """Read a YAML file, or a preset by its name, and apply overrides such as `{"train.batch": 16}`."""
+    """Read a YAML file, or a preset by its name, and apply overrides such as `{"train.batch": 16}`.
+
+    `data.path` may be left out, for a run that gets its images from `train(data=...)`.
+    """
+    return keys.build({"data.path": FROM_PYTHON} | load_values(source, overrides))
+
+
+def load_values(source: str | os.PathLike[str], overrides: Mapping[str, Any] | None) -> dict[str, Any]:
     values, overrides = _read(_locate(source)), keys.flatten(overrides or {})
     if any(overrides.get(key) is not None for key in _LENGTH_KEYS):
         values |= dict.fromkeys(_LENGTH_KEYS)
-    return keys.build(values | overrides)
+    return values | overrides
 
 
 def presets() -> list[str]:

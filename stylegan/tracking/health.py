@@ -3,6 +3,7 @@
 import collections
 import dataclasses
 import itertools
+import math
 import statistics
 from collections.abc import Iterable, Sequence
 
@@ -14,7 +15,8 @@ from stylegan.tracking.history import SCORES, Row
 WARM_UP_STEPS = 1000  # Until then, a healthy run can show any of these signs.
 WINDOW_STEPS = 500
 _FEWEST_ROWS = 10
-_WON_LOSS = 0.1  # A discriminator that guesses has a loss of 2 ln 2 = 1.39.
+LOGISTIC_AT_CHANCE = 2 * math.log(2)
+_WON_SHARE = 0.1 / LOGISTIC_AT_CHANCE  # of the loss of a discriminator that guesses
 _HIGH_P = 0.95
 _LOW_DIVERSITY = 0.2
 _STEPS_TO_DIVERSIFY = 5000
@@ -36,9 +38,11 @@ class Health:
     Args:
         rows: The run's latest rows, from before this start.
         raised: The step at which each topic was last raised.
+        loss_at_chance: That of a discriminator that guesses.
     """
 
-    def __init__(self, config: Config, rows: Iterable[Row], raised: dict[str, int]) -> None:
+    def __init__(self, config: Config, rows: Iterable[Row], raised: dict[str, int], loss_at_chance: float = LOGISTIC_AT_CHANCE) -> None:
+        self._chance = loss_at_chance
         self._config, self._rows, self._raised = config, collections.deque(rows, maxlen=WINDOW_STEPS), raised
 
     def check_row(self, row: Row) -> list[Concern]:
@@ -73,12 +77,14 @@ class Health:
 
     def _discriminator_has_won(self) -> str | None:
         losses = self._recent("loss/D")
-        if not losses or (loss := statistics.median(losses)) >= _WON_LOSS:
+        # A loss that can fall below zero, such as Wasserstein's, has no level that means defeat.
+        if not losses or not 0 <= (loss := statistics.median(losses)) < _WON_SHARE * self._chance:
             return None
         advice = "Raise" if self._config.augment.mode == "ada" else "Set augment.mode to ada, or raise"
         return (
-            f"The discriminator has won: its loss has stayed near {loss:.2g}, where guessing gives 1.39, so the "
-            f"generator has little to learn from. {advice} train.r1_gamma several times over. More images help too."
+            f"The discriminator has won: its loss has stayed near {loss:.2g}, where guessing gives "
+            f"{self._chance:.3g}, so the generator has little to learn from. {advice} train.r1_gamma several times "
+            "over. More images help too."
         )
 
     def _p_stays_high(self) -> str | None:

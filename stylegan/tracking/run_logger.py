@@ -14,7 +14,7 @@ import numpy as np
 from stylegan.config import Config
 from stylegan.errors import InputError
 from stylegan.tracking.events import Events
-from stylegan.tracking.health import WINDOW_STEPS, Concern, Health, diversity
+from stylegan.tracking.health import LOGISTIC_AT_CHANCE, WINDOW_STEPS, Concern, Health, diversity
 from stylegan.tracking.history import History, Row
 from stylegan.tracking.report import Report, Status
 from stylegan.tracking.subprocess_tracker import SubprocessTracker
@@ -46,7 +46,7 @@ class RunLogger:
     """
 
     def __init__(
-        self, config: Config, *, step: int, last_step: int, class_names: Sequence[str] | None, run_id: str | None
+        self, config: Config, *, step: int, last_step: int, class_names: Sequence[str] | None, run_id: str | None, loss_at_chance: float = LOGISTIC_AT_CHANCE
     ) -> None:
         self._config, self._folder = config, Path(config.run_dir).absolute()
         self._step, self._last_step, self._is_open = step, last_step, True
@@ -54,7 +54,7 @@ class RunLogger:
         self._settings = config.model_dump(mode="json")
         self._report = Report(self._folder, self._settings, list(class_names or ()))
         self._worker = ThrottledWorker(self._write_report)
-        self._health = Health(config, [], {})
+        self._chance, self._health = loss_at_chance, Health(config, [], {}, loss_at_chance)
         self._scored: list[Row] = []
         self._trackers: dict[str, SubprocessTracker] = {}
         self._failures: dict[str, str] = {}  # The cause, by task.
@@ -68,7 +68,7 @@ class RunLogger:
             self._events.add("start", self._step, last_step=self._last_step, run_id=self.run_id)
         with self._sparing_the_run("read metrics.jsonl"):
             raised = {warning["topic"]: warning["step"] for warning in self._events.of("warning")}
-            self._health = Health(self._config, self._history.last(WINDOW_STEPS), raised)
+            self._health = Health(self._config, self._history.last(WINDOW_STEPS), raised, self._chance)
             self._scored = self._history.scored()
         if self._config.log.wandb != "disabled":
             self._start_tracker("wandb", WandbTracker)

@@ -8,24 +8,23 @@ from typing import Any
 import jax
 
 from stylegan import parallel, runtime
-from stylegan.checkpoint import Checkpointer
 from stylegan.config import Config, keys
 from stylegan.data import DatasetInfo
 from stylegan.errors import InputError
-from stylegan.gan.state import State
-from stylegan.training.stopping import Stopper
+from stylegan.training.preemption import Preemption
+from stylegan.training.run import Run
 
 # Each host may keep its files where it likes.
 _LOCAL_KEYS = (
     *("run_dir", "distributed.", "data.path", "data.tfds_dir"),
     *("checkpoint.dir", "checkpoint.resume_from", "init.source", "eval.weights"),
 )
-_BALLOT_SECONDS = 2
+_SYNC_SECONDS = 2
 _FEWEST_STEPS, _MOST_STEPS = 2, 100
 
 
 @contextlib.contextmanager
-def among_hosts(config: Config, stopper: Stopper) -> Iterator[None]:
+def joined_hosts(config: Config, preemption: Preemption) -> Iterator[None]:
     """Join the other hosts, if the config names any. Otherwise this opens no socket and probes nothing."""
     if not config.distributed.detect and config.distributed.processes == 1:
         yield
@@ -35,9 +34,9 @@ def among_hosts(config: Config, stopper: Stopper) -> Iterator[None]:
     # The hosts need their devices in order to talk, before they know the batch. So a CPU is one device.
     runtime.start(groups=1, deterministic=config.train.deterministic, several_hosts=True)
     with cluster.joined(config.distributed):
-        stopper.leave_with = cluster.leave
+        preemption.leave_with = cluster.leave
         yield
-    stopper.leave_with = None
+    preemption.leave_with = None
 
 
 def check_same_config(config: Config, **others: Any) -> None:
@@ -60,39 +59,42 @@ def _check_same(what: str, values: Mapping[str, Any]) -> None:
             raise InputError("\n  ".join([f"The hosts must have the same {what}, but differ in:", *lines]))
 
 
-class Agreement:
+class HostSync:
     """Signals and clocks are each host's own. Hosts compare them only every few seconds, so that steps never wait."""
 
-    def __init__(self, config: Config, stopper: Stopper, checkpoints: Checkpointer, step: int) -> None:
-        self._stopper, self._checkpoints = stopper, checkpoints
-        self._periods = [n for n in (config.checkpoint.every_steps, config.checkpoint.keep_period) if n]
-        self._last_ballot, self._next_ballot = (step, time.monotonic()), step + 1
+    def __init__(self, run: Run, preemption: Preemption) -> None:
+        self._run, self._preemption, settings = run, preemption, run.config.checkpoint
+        self._periods = [n for n in (settings.every_steps, settings.keep_period) if n]
+        self._last_sync, self._next_sync = (run.step, time.monotonic()), run.step + 1
         self.stop: str | None = None  # why all hosts stop, once they have agreed to
+        self.is_preempted = False  # whether that is a signal or the time limit, and not a callback
 
-    def save_is_due(self, state: State, step: int) -> bool:
+    def save_is_due(self) -> bool:
         """Call this after every step. It also sets `stop`."""
+        step, checkpoints = self._run.step, self._run.dir.checkpoints
         if parallel.host_count() == 1:
-            self.stop = self._stopper.reason()
-            return self._checkpoints.due(step)
-        if step < self._next_ballot and all(step % period for period in self._periods):
+            return self._sync(checkpoints.due(step))
+        if step < self._next_sync and all(step % period for period in self._periods):
             return False
-        jax.block_until_ready(state.step)
-        last_step, then = self._last_ballot
+        jax.block_until_ready(self._run.state.step)
+        last_step, then = self._last_sync
         pace = (step - last_step) / (time.monotonic() - then)
-        due, steps = self._ballot([self._checkpoints.due(step), int(pace * _BALLOT_SECONDS)])
-        self._last_ballot = step, time.monotonic()
-        self._next_ballot = step + min(max(steps, _FEWEST_STEPS), _MOST_STEPS)
+        due, steps = self._sync([checkpoints.due(step), int(pace * _SYNC_SECONDS)])
+        self._last_sync = step, time.monotonic()
+        self._next_sync = step + min(max(steps, _FEWEST_STEPS), _MOST_STEPS)
         return due
 
     def must_stop(self) -> bool:
         """Ask all hosts now."""
-        self._ballot(None)
+        self._sync(None)
         return self.stop is not None
 
-    def _ballot(self, proposal: Any) -> Any:
+    def _sync(self, proposal: Any) -> Any:
         """Any host can stop the run. Returns host 0's `proposal`."""
-        votes = parallel.on_every_host([self._stopper.reason(), proposal])
-        for host, (reason, _) in enumerate(votes):
-            if reason and not self.stop:
-                self.stop = f"{reason} on host {host}" if len(votes) > 1 else reason
-        return votes[0][1]
+        votes = parallel.on_every_host([self._preemption.reason(), self._run.stop_request, proposal])
+        for host, (reason, _, _) in enumerate(votes):
+            if reason and not self.is_preempted:
+                self.stop, self.is_preempted = f"{reason} on host {host}" if len(votes) > 1 else reason, True
+        _, request, agreed = votes[0]
+        self.stop = self.stop or request
+        return agreed

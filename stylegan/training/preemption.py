@@ -17,7 +17,7 @@ class Stopped(SystemExit):
     """The run was asked to stop, and running it again continues it. `code` is 75, or 130 after Ctrl-C."""
 
 
-class Stopper:
+class Preemption:
     """Until `begin_training` there is no work to save, so a signal ends the run at once. Afterward it is a request.
 
     Args:

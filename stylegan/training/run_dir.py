@@ -1,4 +1,4 @@
-"""The files of a run, other than its checkpoints. Only host 0 touches them."""
+"""A run's folder: its lock, whose checkpoints it may take, and going back. Only host 0 touches the files."""
 
 import contextlib
 import itertools
@@ -17,7 +17,7 @@ from stylegan.errors import InputError, StyleGANError
 from stylegan.io.atomic import remove_partials, write_atomically
 from stylegan.io.locks import locked
 from stylegan.tracking.history import History
-from stylegan.training.origin import Progress
+from stylegan.training.resume import Progress
 
 log = logging.getLogger(__name__)
 
@@ -25,17 +25,19 @@ _HEADER = b"# The resolved config of this run. It is written again at each start
 _OF_THE_WHOLE_RUN = "events.jsonl", "report.html", "tensorboard", "wandb"
 
 
-class RunFolder:
-    def __init__(self, config: Config) -> None:
+class RunDir:
+    def __init__(self, config: Config, *, waits_for_saves: bool = False) -> None:
         self.path = Path(config.run_dir)
         self.samples, self.report = self.path / "samples", self.path / "report.html"
         self._config_file, self._metrics_file = self.path / "config.yaml", self.path / "metrics.jsonl"
         self.history = History(self._metrics_file)
         settings = config.checkpoint
+        self.saves_in_background = settings.background and not waits_for_saves
         self.checkpoints = Checkpointer(
             settings.dir or self.path / "checkpoints",
             replicated=True,
-            **settings.model_dump(exclude={"dir", "resume_from"}),
+            background=self.saves_in_background,
+            **settings.model_dump(exclude={"dir", "resume_from", "background"}),
         )
         self._checkpoint_dir = settings.dir
 
@@ -49,7 +51,7 @@ class RunFolder:
         try:
             before = yaml.safe_load(self._config_file.read_bytes())["checkpoint"]["dir"]
         except (OSError, yaml.YAMLError, TypeError, KeyError):
-            if so_far and self._checkpoint_dir and Path(owner := so_far.settings["run_dir"]) != self.path:
+            if so_far and self._checkpoint_dir and Path(owner := so_far.config["run_dir"]) != self.path:
                 raise InputError(
                     f"checkpoint.dir, {self._checkpoint_dir}, holds the run of {owner}, not of {self.path}. Give each "
                     f"run a checkpoint.dir of its own, or pass --go-back-to {step} once to continue that run here."

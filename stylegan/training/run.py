@@ -1,0 +1,102 @@
+"""A run as it stands: what the loop and the callbacks share."""
+
+import contextlib
+import dataclasses
+import functools
+import time
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+
+from stylegan import parallel
+from stylegan.config import Config
+from stylegan.data import Dataset
+from stylegan.gan.config import StepConfig
+from stylegan.gan.state import State
+from stylegan.inference.generator import TrainedGenerator
+from stylegan.inference.sampler import Sampler
+from stylegan.training.callbacks import Callback
+from stylegan.training.callbacks.guard import Guard
+from stylegan.training.run_dir import RunDir
+
+_sampler = functools.lru_cache(maxsize=4)(Sampler)  # The runs of a sweep share its programs.
+
+
+class Clock:
+    """Seconds of training over all starts, and how many of them went on waiting for saves."""
+
+    def __init__(self, seconds: float = 0, seconds_saving: float = 0) -> None:
+        self._zero, self.seconds_saving = time.monotonic() - seconds, seconds_saving
+
+    @property
+    def seconds(self) -> float:
+        return time.monotonic() - self._zero
+
+    @contextlib.contextmanager
+    def paused(self) -> Iterator[None]:
+        started = time.monotonic()
+        try:
+            yield
+        finally:
+            self._zero += time.monotonic() - started
+
+
+@dataclasses.dataclass(eq=False)
+class Run:
+    """`config`, `step`, `last_step`, `generator` and `request_stop` are public. The rest is the trainer's own."""
+
+    config: Config  # with every default resolved
+    dataset: Dataset
+    step_config: StepConfig
+    dir: RunDir
+    state: State  # Replicated from `on_start` on. Each step overwrites it.
+    step: int
+    last_step: int
+    evaluation: dict[str, Any]  # what evaluating has found so far, which is saved beside the state
+    custom_loss: str | None  # the name of a loss from Python
+    run_id: str | None = None  # on host 0
+    clock: Clock = dataclasses.field(default_factory=Clock)
+    guards: list[Guard] = dataclasses.field(default_factory=list)  # of the user's callbacks
+    callbacks: list[Callback] = dataclasses.field(default_factory=list)  # the built-in ones
+    stop_request: str | None = None
+
+    def generator(self) -> TrainedGenerator:
+        """A copy of the averaged generator as it is now, like one from `stylegan.load`."""
+        weights = parallel.replicate(parallel.unreplicate(self.state.ema()))
+        return TrainedGenerator(self.sampler, weights, self.dataset.info.class_names, self.config.data.model_dump())
+
+    def request_stop(self, reason: str = "a callback") -> None:
+        """Save after this step, and return from `train`. Several hosts may take a few more steps to agree."""
+        self.stop_request = self.stop_request or reason
+
+    @parallel.first_host_only
+    def emit(self, hook: str, *arguments: Any) -> None:
+        """Call a hook of every callback. The user's come first, so that what they add is logged."""
+        for guard in self.guards:
+            guard.call(hook, self.step, *arguments)
+        for callback in self.callbacks:
+            getattr(callback, hook)(self.step, *arguments)
+
+    @property
+    def sampler(self) -> Sampler:
+        return _sampler(self.step_config.architecture, self.step_config.compute)
+
+    @property
+    def platform(self) -> str:
+        """What a bit-for-bit resume depends on, beyond the state."""
+        devices = f"{parallel.device_count()} × {jax.local_devices()[0].device_kind}"
+        hosts = f" on {parallel.host_count()} hosts" if parallel.host_count() > 1 else ""
+        return f"{devices}{hosts} in {self.step_config.compute.precision} with JAX {jax.__version__}"
+
+    @property
+    def evaluation_is_due(self) -> bool:
+        return evaluation_is_due(self.config.eval.every_steps, self.evaluation, self.step, self.last_step)
+
+    @property
+    def is_finished(self) -> bool:
+        return self.step >= self.last_step and not self.evaluation_is_due
+
+
+def evaluation_is_due(every: int | None, record: dict[str, Any], step: int, last_step: int) -> bool:
+    return every is not None and (step % every == 0 or step >= last_step) and step != record.get("step", 0)
