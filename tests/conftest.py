@@ -28,14 +28,18 @@ for number in (signal.SIGHUP, signal.SIGINT):
         signal.signal(number, lambda *_: None)
 
 
+@pytest.fixture(scope="session")
+def of_all_workers(tmp_path_factory):
+    base = tmp_path_factory.getbasetemp()
+    return base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
+
+
 @pytest.fixture(scope="session", autouse=True)
-def shared_cache(tmp_path_factory):
+def shared_cache(of_all_workers):
     """One cache for all the tests and their processes, so that each tiny model is compiled once.
 
     Set STYLEGAN_TEST_CACHE to a folder to keep it between runs.
     """
-    base = tmp_path_factory.getbasetemp()
-    of_all_workers = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
     folder = Path(os.environ.get("STYLEGAN_TEST_CACHE") or of_all_workers / "cache")
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("STYLEGAN_CACHE", str(folder))
@@ -62,13 +66,9 @@ def workplace(tmp_path):
 
 
 @pytest.fixture(scope="session")
-def finished(tmp_path_factory, shared_cache):
-    """The tiny run after 20 steps in one process, with checkpoints at 14 and 20. It must not be changed."""
-    place = Workplace(tmp_path_factory.mktemp("finished"))
-    with filelock.FileLock(shared_cache / "finished.lock"):  # so that one worker compiles it for all
-        status, place.printed = place.train("--checkpoint.every_steps", 7)
-    assert status == 0, place.printed
-    return place
+def finished(of_all_workers):
+    """The tiny run after 20 steps of train.py, with checkpoints at 14 and 20. It must not be changed."""
+    return _finished_once(of_all_workers / "finished", fake=False)
 
 
 @pytest.fixture
@@ -76,3 +76,32 @@ def resumable(workplace, finished):
     """A copy of the finished run, in another folder."""
     shutil.copytree(finished.run, workplace.run)
     return workplace
+
+
+@pytest.fixture
+def fake_workplace(tmp_path):
+    return Workplace(tmp_path, fake=True)
+
+
+@pytest.fixture(scope="session")
+def fake_finished(of_all_workers):
+    """As `finished`, with the fake step."""
+    return _finished_once(of_all_workers / "fake finished", fake=True)
+
+
+@pytest.fixture
+def fake_resumable(fake_workplace, fake_finished):
+    shutil.copytree(fake_finished.run, fake_workplace.run)
+    return fake_workplace
+
+
+def _finished_once(folder, fake):
+    """The first worker to ask trains it for all."""
+    with filelock.FileLock(f"{folder}.lock"):
+        place, output = Workplace(folder, fake=fake), folder / "printed.txt"
+        if not output.exists():
+            status, printed = place.train("--checkpoint.every_steps", 7)
+            assert status == 0, printed
+            output.write_text(printed)
+    place.printed = output.read_text()
+    return place

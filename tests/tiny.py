@@ -19,6 +19,7 @@ from PIL import Image
 import stylegan
 from stylegan.config.derive import derive
 from stylegan.gan.config import Hyperparameters, StepConfig
+from tests.fake import faking
 
 REPOSITORY = Path(__file__).parents[1]
 CLASSES = "daisy", "rose"
@@ -61,10 +62,15 @@ def leaves(checkpoint):
 
 
 class Workplace:
-    """A user's folder with images and a config file. The run folder is relative, and its name is awkward."""
+    """A user's folder with images and a config file. The run folder is relative, and its name is awkward.
 
-    def __init__(self, path, devices=2):
-        self.path, self.devices, self.run = path, devices, path / CONFIG["run_dir"]
+    With `fake`, its trainer takes the step of `tests/fake.py`, and so starts several times sooner.
+    """
+
+    def __init__(self, path, devices=2, fake=False):
+        self.path, self.devices, self.fake, self.run = path, devices, fake, path / CONFIG["run_dir"]
+        if (path / "tiny.yaml").exists():
+            return
         rng = np.random.RandomState(0)
         for number in range(22):
             file = path / "images" / CLASSES[number % 2] / f"{number:02}.png"
@@ -89,8 +95,8 @@ class Workplace:
 
     def train_here(self, overrides=None, **options):
         """In this process, which has two devices."""
-        with contextlib.chdir(self.path):
-            stylegan.train(stylegan.load_config("tiny.yaml", overrides), **options)
+        with contextlib.chdir(self.path), faking() if self.fake else contextlib.nullcontext():
+            return stylegan.train(stylegan.load_config("tiny.yaml", overrides), **options)
 
     def train(self, *flags, **options):
         """Run train.py to its end. Returns the exit status and all that it printed."""
@@ -99,7 +105,8 @@ class Workplace:
 
     @contextlib.contextmanager
     def training(self, *flags, env=None, wrapper=(), **options):
-        command = [*wrapper, sys.executable, REPOSITORY / "train.py", "--config", "tiny.yaml", *map(str, flags)]
+        script = ["-m", "tests.fake"] if self.fake else [REPOSITORY / "train.py"]
+        command = [*wrapper, sys.executable, *script, "--config", "tiny.yaml", *map(str, flags)]
         options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True, "process_group": 0} | options
         with Trainer(command, cwd=self.path, env=environment(self.devices) | (env or {}), **options) as process:
             try:

@@ -52,10 +52,10 @@ def open_dataset(config: DataConfig, *, write_cache: bool = True) -> Dataset:
             then goes unnoticed until it is asked for, and the fingerprint is empty.
     """
     with quiet_pillow(), refusing_past_memory(config.path):
-        return _dataset_of(open_source(config), config, write_cache)
+        return dataset_of(open_source(config), config, write_cache)
 
 
-def _dataset_of(source: Source, config: DataConfig, write_cache: bool) -> Dataset:
+def dataset_of(source: Source, config: DataConfig, write_cache: bool) -> Dataset:
     target = choose_target(source, config, write_cache=write_cache)
     report = Report(source, target, config)
     used: Sequence[int]

@@ -41,7 +41,9 @@ class Health:
         loss_at_chance: That of a discriminator that guesses.
     """
 
-    def __init__(self, config: Config, rows: Iterable[Row], raised: dict[str, int], loss_at_chance: float = LOGISTIC_AT_CHANCE) -> None:
+    def __init__(
+        self, config: Config, rows: Iterable[Row], raised: dict[str, int], loss_at_chance: float = LOGISTIC_AT_CHANCE
+    ) -> None:
         self._chance = loss_at_chance
         self._config, self._rows, self._raised = config, collections.deque(rows, maxlen=WINDOW_STEPS), raised
 

@@ -46,7 +46,14 @@ class RunLogger:
     """
 
     def __init__(
-        self, config: Config, *, step: int, last_step: int, class_names: Sequence[str] | None, run_id: str | None, loss_at_chance: float = LOGISTIC_AT_CHANCE
+        self,
+        config: Config,
+        *,
+        step: int,
+        last_step: int,
+        class_names: Sequence[str] | None,
+        run_id: str | None,
+        loss_at_chance: float = LOGISTIC_AT_CHANCE,
     ) -> None:
         self._config, self._folder = config, Path(config.run_dir).absolute()
         self._step, self._last_step, self._is_open = step, last_step, True

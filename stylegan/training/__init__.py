@@ -63,4 +63,5 @@ def train(
         from stylegan.training import trainer
         from stylegan.training.extensions import Extensions
 
-        return Result(run_dir, *trainer.train(config, preemption, Extensions.checked(data, loss, callbacks), go_back_to))
+        step, finished = trainer.train(config, preemption, Extensions.checked(data, loss, callbacks), go_back_to)
+    return Result(run_dir, step, finished)

@@ -97,7 +97,9 @@ def _continued(given: Values, saved: Values) -> Values:
             + f"\nPut these keys back to resume it, or choose a new {new_place}."
         )
     if values["init.source"] != saved["init.source"]:
-        advice = "choose a new run_dir" + (" and unset checkpoint.resume_from" if values["checkpoint.resume_from"] else "")
+        advice = "choose a new run_dir" + (
+            " and unset checkpoint.resume_from" if values["checkpoint.resume_from"] else ""
+        )
         log.warning("The run continues from a checkpoint, so init.source is not used. To fine-tune it, %s.", advice)
     if kept := [f"{key} {keys.shown(values[key])}" for key in _TUNED_KEYS if values[key] != given[key]]:
         log.info("Unset keys keep the run's values: %s.", ", ".join(kept))

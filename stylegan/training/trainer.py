@@ -165,6 +165,7 @@ class Trainer:
 def dry_run(config: Config, go_back_to: int | None = None) -> str:
     """The resolved config as YAML, followed by comments. This writes nothing, and compiles no step."""
     source = ResumeSource.find(config, RunDir(config).checkpoints, go_back_to)
+    source.check_loss(None)
     config, dataset = resolve(inherit(config, source), source.progress, write_cache=False)
     step_config = _step_config(config, dataset.info.label_dim)
     with runtime.explaining_out_of_memory("The run's state is too large for this machine."):

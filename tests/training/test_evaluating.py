@@ -7,7 +7,7 @@ import pytest
 import stylegan
 from stylegan.checkpoint import Checkpointer, read_checkpoint
 from stylegan.interop import read_network
-from stylegan.training.evaluating import unbeaten_best
+from stylegan.training.callbacks.evaluate import unbeaten_best
 from tests.tiny import Workplace, leaves
 
 FLAGS = "--eval.every_steps", 6, "--eval.features", "dinov2-small", "--eval.samples", 4, "--eval.metrics", "fid,kid"

@@ -15,12 +15,12 @@ from flax.traverse_util import flatten_dict
 
 import stylegan
 from stylegan.checkpoint import read_checkpoint
+from stylegan.gan.config import StepConfig
 from stylegan.interop import read_network
-from stylegan.training.dry_run import describe
-from stylegan.training.origin import Origin
-from stylegan.training.plan import make_plan
-from stylegan.training.run_folder import RunFolder
-from stylegan.training.starting import new_state
+from stylegan.training.resolved_config import inherit, resolve
+from stylegan.training.resume import ResumeSource
+from stylegan.training.run_dir import RunDir
+from stylegan.training.trainer import dry_run
 from tests.interop.samples import serving
 from tests.tiny import REPOSITORY
 
@@ -37,9 +37,9 @@ def begin(workplace, caplog):
     def begin(overrides):
         with contextlib.chdir(workplace.path):
             config = stylegan.load_config("tiny.yaml", FROM_THE_SOURCE | overrides)
-            origin = Origin.find(config, RunFolder(config).checkpoints)
-            plan = make_plan(origin.settle(config), None)
-        return plan.config, new_state(plan, origin)
+            source = ResumeSource.find(config, RunDir(config).checkpoints)
+            config, dataset = resolve(inherit(config, source))
+        return config, source.new_state(config, StepConfig.from_config(config, dataset.info.label_dim))
 
     return begin
 
@@ -71,12 +71,12 @@ def test_the_architecture_comes_from_the_source_and_the_run_is_new(begin, caplog
 def test_a_preset_gives_way_to_the_source_and_to_the_defaults_of_fine_tuning(workplace, caplog):
     caplog.set_level(logging.INFO, "stylegan")
     paths = {"run_dir": str(workplace.run), "data.path": str(workplace.path / "images"), "init.source": RGB}
-    config = yaml.safe_load(describe(stylegan.load_config("cifar10", paths)))
+    config = yaml.safe_load(dry_run(stylegan.load_config("cifar10", paths)))
     assert (config["model"]["discriminator"], config["model"]["channel_base"]) == ("resnet", 128)
     assert (config["augment"]["kimg"], config["train"]["ema_rampup"]) == (100, None)
     assert "data.channels is 3, as in the source." in caplog.text
     with pytest.raises(stylegan.InputError, match=r"It comes from init\.source, so lower data\.resolution"):
-        describe(stylegan.load_config("paper256", paths))
+        dry_run(stylegan.load_config("paper256", paths))
     assert "data.resolution is 256 here, but 32 in the source" in caplog.text
 
 

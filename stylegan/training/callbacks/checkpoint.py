@@ -38,7 +38,8 @@ class Checkpoint:
         check_replicas(run.state.entries(), run.step, between_hosts=True)
         if parallel.is_main_process():
             self.log.sync()
-        path = run.dir.checkpoints.save(run.step, run.state.entries() | self._descriptions(), meta=self._meta(), **options)
+        entries = run.state.entries() | self._descriptions()
+        path = run.dir.checkpoints.save(run.step, entries, meta=self._meta(), **options)
         run.clock.seconds_saving += time.monotonic() - started
         if run.dir.saves_in_background or self._is_stored():
             run.emit("on_save", path)

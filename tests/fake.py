@@ -1,0 +1,77 @@
+"""A trainer whose networks never run, for tests of what happens around the steps. All else in it is real.
+
+`python -m tests.fake FLAGS` is `train.py FLAGS` with the fake step, and `faking()` does the same in this process.
+"""
+
+import contextlib
+import functools
+import sys
+import time
+from unittest import mock
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from stylegan import parallel
+from stylegan.cli import main
+from stylegan.gan.phases import DISCRIMINATOR
+from stylegan.gan.step import TrainingStep
+from stylegan.training import trainer
+from stylegan.training.callbacks.preview import Preview
+
+STEP_SECONDS = 0.005  # so that a test can act between two steps, and an endless run does not fill the disk
+
+
+class FakeStep(TrainingStep):
+    """Every weight and metric follows from the seed, the learning rate and all batches so far, as in a real run."""
+
+    def __call__(self, state, batch, step):
+        time.sleep(STEP_SECONDS)
+        ((program, arguments),) = self.programs(state, batch)
+        return jax.block_until_ready(program(*arguments))
+
+    def programs(self, state, batch):
+        inputs = self.inputs(DISCRIMINATOR, batch)["reals"]
+        return [(_program(self.config.batch), (state, self.hyperparameters, inputs))]
+
+
+@functools.cache
+def _program(batch):
+    def step(state, hyperparameters, reals):
+        pixels = parallel.total(reals.astype(jnp.uint32).sum()) + hyperparameters.seed
+        wander = (state.pl_mean + (pixels % 97 + 1) / 101) % 1
+        params = jax.tree.map(lambda leaf: leaf, state.state_G.params)
+        params["synthesis"]["b4"]["const"] += hyperparameters.lr_G * wander
+        return state.replace(
+            step=state.step + 1,
+            images_seen=state.images_seen + batch,
+            state_G=state.state_G.replace(params=params),
+            params_ema_G=params,
+            pl_mean=wander,
+            statistics=dict.fromkeys(state.statistics, 1 + wander / 4),
+        )
+
+    return parallel.on_devices(step, donate=(0,))
+
+
+class FakePreview(Preview):
+    def programs(self):
+        return []
+
+    def _fakes(self):
+        return np.roll(self.reals, self.run.step, axis=1)
+
+    def _augmented(self):
+        return self.reals[:, ::-1]
+
+
+@contextlib.contextmanager
+def faking(step=FakeStep):
+    with mock.patch.multiple(trainer, TrainingStep=step, Preview=FakePreview):
+        yield
+
+
+if __name__ == "__main__":
+    with faking():
+        sys.exit(main(["train", *sys.argv[1:]]))
