@@ -15,6 +15,7 @@ COMMANDS = {
     "mix": "Make a table of style mixtures.",
     "interpolate": "Make a looping video of a walk between seeds.",
     "project": "Find the styles that reproduce a photo.",
+    "explore": "Choose seeds and snapshots, and steer images, in a browser.",
     "evaluate": "Score a generator, or a set of images: FID, KID, precision and recall.",
     "export": "Write a network as safetensors or for Orbax.",
     "prepare": "Convert images to a data set zip.",
