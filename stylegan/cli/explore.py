@@ -58,4 +58,6 @@ def _listen(port: int) -> socket.socket:
     try:
         return socket.create_server((_LOOPBACK, port))
     except OSError as error:
-        raise InputError(f"Cannot listen on port {port}: {os.strerror(error.errno or 0)}. Give another --port.") from None
+        raise InputError(
+            f"Cannot listen on port {port}: {os.strerror(error.errno or 0)}. Give another --port."
+        ) from None

@@ -60,7 +60,14 @@ def _seeds(studio: Studio, page: Page, on_load: Any) -> None:
         return tile.index, None
 
     shared = [page.step, page.first_seed, *page.truncation]
-    gr.on([on_load, *(control.change for control in shared)], draw, shared, page.seeds, js=_AFTER_THE_PICTURE, **_REDRAWING)
+    gr.on(
+        [on_load, *(control.change for control in shared)],
+        draw,
+        shared,
+        page.seeds,
+        js=_AFTER_THE_PICTURE,
+        **_REDRAWING,
+    )
     for button, pages in ((page.previous, -1), (page.next, 1)):
         button.click(functools.partial(turn, pages), page.first_seed, page.first_seed, **_AT_ONCE)
     page.seeds.select(choose, None, [page.seed, page.photo], show_progress="hidden")
@@ -83,7 +90,9 @@ def _snapshots(studio: Studio, page: Page, on_load: Any) -> None:
 
     if studio.run:
         triggers = [on_load, gr.Timer(_SECONDS_BETWEEN_LISTINGS).tick, page.follow.input]
-        gr.on(triggers, list_again, [page.steps, page.step, page.follow], [page.steps, page.step], show_progress="hidden")
+        gr.on(
+            triggers, list_again, [page.steps, page.step, page.follow], [page.steps, page.step], show_progress="hidden"
+        )
         page.step.input(None, None, page.follow, js="() => false")
         for button, by in ((page.earlier, -1), (page.later, 1)):
             button.click(functools.partial(move, by), [page.steps, page.step], [page.step, page.follow], **_AT_ONCE)
@@ -92,7 +101,12 @@ def _snapshots(studio: Studio, page: Page, on_load: Any) -> None:
 def _photo(studio: Studio, page: Page, on_load: Any) -> None:
     @_explained(page.target)
     def project(
-        step: Step, upload: str | None, label: str, space: Any, steps: Any, progress: gr.Progress = gr.Progress()  # noqa: B008
+        step: Step,
+        upload: str | None,
+        label: str,
+        space: Any,
+        steps: Any,
+        progress: gr.Progress = gr.Progress(),  # noqa: B008
     ) -> dict[Any, Any]:
         if not upload:
             raise InputError("Upload a photo first.")
@@ -133,7 +147,9 @@ def _favourites(studio: Studio, page: Page, on_load: Any) -> None:
     gr.on([on_load, page.step.change, page.kept.change], draw, [page.step, page.kept], page.favourites, **_REDRAWING)
     page.keep.click(keep, [page.step, page.kept, *page.view], page.kept, show_progress="hidden")
     page.forget.click(forget, [page.kept, *page.view], page.kept, **_AT_ONCE)
-    page.forget_all.click(None, page.kept, page.kept, js="(kept) => [confirm('Forget all the favourites?') ? [] : kept]")
+    page.forget_all.click(
+        None, page.kept, page.kept, js="(kept) => [confirm('Forget all the favourites?') ? [] : kept]"
+    )
     page.favourites.select(choose, page.kept, page.view, show_progress="hidden")
 
 

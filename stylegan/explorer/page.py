@@ -58,7 +58,9 @@ class Page:
         self.steps = gr.State(steps)
         with gr.Column(visible=bool(studio.run)):
             with gr.Row():
-                self.step = gr.Dropdown(step_choices(steps), value=studio.first_step, label="Snapshot", filterable=False)
+                self.step = gr.Dropdown(
+                    step_choices(steps), value=studio.first_step, label="Snapshot", filterable=False
+                )
                 self.follow = gr.Checkbox(studio.first_step == max(steps, default=-1), label="Follow the training")
             with gr.Row():
                 self.earlier, self.later = (_button(text) for text in ("Earlier snapshot", "Later snapshot"))
@@ -121,7 +123,13 @@ class Page:
             self.render = gr.Button("Make a video", variant="primary", size="md")
             self.video_command = _html(elem_id="video-command", min_height=80)
             self.video = gr.Video(
-                label="Video", interactive=False, visible=False, autoplay=True, loop=True, height=320, buttons=["download"]
+                label="Video",
+                interactive=False,
+                visible=False,
+                autoplay=True,
+                loop=True,
+                height=320,
+                buttons=["download"],
             )
 
     def _style_boxes(self, label: str, chosen: list[int]) -> gr.CheckboxGroup:

@@ -49,7 +49,12 @@ class Tile(NamedTuple):
 
 class Studio:
     def __init__(
-        self, network: str, first: TrainedGenerator, folder: Path, features: Features = "none", weights: str | None = None
+        self,
+        network: str,
+        first: TrainedGenerator,
+        folder: Path,
+        features: Features = "none",
+        weights: str | None = None,
     ) -> None:
         """`first` is what `network` loads as, and `folder` is for files that last as long as the page."""
         self.first, self._network, self._folder = first, network, folder
@@ -85,7 +90,10 @@ class Studio:
         if self._listed - set(steps):  # After going back, a step can return with other weights.
             self._load.cache_clear()
         self._listed = set(steps)
-        shown = {step: [f"{name.partition('/')[0]} {value:.4g}" for name, value in row.items()] for step, row in scores.items()}
+        shown = {
+            step: [f"{name.partition('/')[0]} {value:.4g}" for name, value in row.items()]
+            for step, row in scores.items()
+        }
         return {step: " · ".join([f"Step {step:,}", *shown.get(step, [])[:1]]) for step in steps}
 
     def picture(self, step: Step, view: View) -> Picture:
@@ -136,7 +144,9 @@ class Studio:
         except InputError as error:
             raise InputError(str(error).replace(str(upload), upload.name)) from None
         start, advance = projection.choose_start(model, target, label or None), self._advancing(watch, steps)
-        w = projection.project(model, target, start, search.feature_network(), space=space, steps=steps, seed=0, advance=advance)
+        w = projection.project(
+            model, target, start, search.feature_network(), space=space, steps=steps, seed=0, advance=advance
+        )
         flags = {"network": self._name(step), "target": upload.name, "class": label, "space": space}
         flags |= {"num-steps": str(steps), "features": self._features, "weights": self._weights or ""}
         line = command("project", {flag: value for flag, value in flags.items() if value})

@@ -20,8 +20,8 @@ log = logging.getLogger(__name__)
 _CLASS_MEAN_SAMPLES = 4096  # The mean is then off by a 64th of the class's spread.
 _COVARIANCE_SAMPLES = 16_384
 
-# Shared, so that the snapshots of a run and the edits of a network are compiled once between them.
-_sampler = functools.lru_cache(maxsize=8)(Sampler)
+# The snapshots of a run, the edits of a network and the runs of a sweep are compiled once between them.
+shared_sampler = functools.lru_cache(maxsize=8)(Sampler)
 
 
 class Model:
@@ -32,7 +32,7 @@ class Model:
         self.architecture, self.precision = Architecture(**entries["architecture"]), precision
         self.class_names: tuple[str, ...] = tuple(entries["dataset"]["class_names"])
         self.vector_names: tuple[str, ...] = tuple(entries["dataset"].get("vector_names", ()))
-        self.sampler = _sampler(self.architecture, Compute.for_device(precision))
+        self.sampler = shared_sampler(self.architecture, Compute.for_device(precision))
         self._weights = parallel.replicate({name: entries[name] for name in WEIGHTS})
         self._class_means: dict[bytes, np.ndarray] = {}
 

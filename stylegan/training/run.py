@@ -2,25 +2,24 @@
 
 import contextlib
 import dataclasses
-import functools
 import time
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, cast
 
 import jax
 
 from stylegan import parallel
 from stylegan.config import Config
+from stylegan.config.schema import Precision
 from stylegan.data import Dataset
 from stylegan.gan.config import StepConfig
 from stylegan.gan.state import State
 from stylegan.inference.generator import TrainedGenerator
+from stylegan.inference.model import Model, shared_sampler
 from stylegan.inference.sampler import Sampler
 from stylegan.training.callbacks import Callback
 from stylegan.training.callbacks.guard import Guard
 from stylegan.training.run_dir import RunDir
-
-_sampler = functools.lru_cache(maxsize=4)(Sampler)  # The runs of a sweep share its programs.
 
 
 class Clock:
@@ -63,8 +62,16 @@ class Run:
 
     def generator(self) -> TrainedGenerator:
         """A copy of the averaged generator as it is now, like one from `stylegan.load`."""
-        weights = parallel.replicate(parallel.unreplicate(self.state.ema()))
-        return TrainedGenerator(self.sampler, weights, self.dataset.info.class_names, self.config.data.model_dump())
+        info, step_config = self.dataset.info, self.step_config
+        entries = {
+            "step": self.step,
+            "config": self.config.model_dump(),
+            "architecture": dataclasses.asdict(step_config.architecture),
+            "dataset": info.to_dict(),
+            **({} if info.label_sample is None else {"label_sample": info.label_sample}),
+            **parallel.unreplicate(self.state.ema()),
+        }
+        return TrainedGenerator(Model(entries, cast(Precision, step_config.compute.precision)))
 
     def request_stop(self, reason: str = "a callback") -> None:
         """Save after this step, and return from `train`. Several hosts may take a few more steps to agree."""
@@ -80,7 +87,7 @@ class Run:
 
     @property
     def sampler(self) -> Sampler:
-        return _sampler(self.step_config.architecture, self.step_config.compute)
+        return shared_sampler(self.step_config.architecture, self.step_config.compute)
 
     @property
     def platform(self) -> str:
