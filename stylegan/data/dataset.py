@@ -53,10 +53,10 @@ def open_dataset(config: DataConfig, *, write_cache: bool = True) -> Dataset:
             then goes unnoticed until it is asked for, and the fingerprint is empty.
     """
     with quiet_pillow(), refusing_past_memory(config.path):
-        return _dataset_of(open_source(config), config, write_cache, functools.cache(lambda: open_source(config)))
+        return dataset_of(open_source(config), config, write_cache, functools.cache(lambda: open_source(config)))
 
 
-def _dataset_of(
+def dataset_of(
     source: Source, config: DataConfig, write_cache: bool, reopen: Callable[[], Source] | None = None
 ) -> Dataset:
     """With `reopen`, a source that is all in the cache is let go, since its list of files is large."""
