@@ -1,67 +1,55 @@
-"""Tensors in the two formats of `torch.save`, read without torch."""
+"""The files of `torch.save`, without torch. Both formats are read, and the newer is written."""
 
 import dataclasses
+import functools
 import io
 import math
 import os
 import zipfile
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 
-from stylegan.errors import InputError, cause_of
-from stylegan.interop.unpickling import StandIns, explaining_faults, unpickle
-from stylegan.io.arrays import parse_dtype
+from stylegan.checkpoint.arrays import parse_dtype
+from stylegan.checkpoint.errors import cause_of
+from stylegan.errors import InputError
+from stylegan.interop import pickling
+from stylegan.interop.unpickling import PastLimit, StandIn, explaining_faults, fields_of, unpickle
 from stylegan.locations import expand_home
 
 ZIP_START = b"PK\x03\x04"
-LEGACY_MAGIC = 0x1950A86A20F9469CFC6C
+_LEGACY_MAGIC = 0x1950A86A20F9469CFC6C
 # A stride of 0 repeats a value, so a small file could otherwise ask for any amount of memory.
 _MOST_REPEATS = 2**20
+_MOST_COMPRESSION = 20  # Torch compresses nothing, and another program gains little on weights.
+_HEADER_INSTRUCTIONS = 100
 
 _STORAGE_DTYPES = {
-    "Bool": "|b1",
-    "Byte": "|u1",
-    "Char": "|i1",
-    "Short": "<i2",
-    "Int": "<i4",
-    "Long": "<i8",
-    "BFloat16": "bfloat16",
-    "Half": "<f2",
-    "Float": "<f4",
-    "Double": "<f8",
+    "torch.BoolStorage": "|b1",
+    "torch.ByteStorage": "|u1",
+    "torch.CharStorage": "|i1",
+    "torch.ShortStorage": "<i2",
+    "torch.IntStorage": "<i4",
+    "torch.LongStorage": "<i8",
+    "torch.BFloat16Storage": "bfloat16",
+    "torch.HalfStorage": "<f2",
+    "torch.FloatStorage": "<f4",
+    "torch.DoubleStorage": "<f8",
 }
 
 
 @dataclasses.dataclass
-class Storage:
+class _Storage:
     """The flat values behind one or more tensors. They come later in a file than the pickle that mentions them."""
 
     dtype: np.dtype
-    values: np.ndarray | None = None
+    content: Callable[[], bytes | memoryview] = bytes
 
-
-@dataclasses.dataclass
-class Tensor:
-    storage: Storage
-    offset: int
-    shape: tuple[int, ...]
-    strides: tuple[int, ...]  # in elements
-
-    def view(self) -> np.ndarray:
-        """The values, read-only and uncopied. NumPy raises ValueError if they would reach outside the storage."""
-        values, itemsize = self.storage.values, self.storage.dtype.itemsize
-        if type(values) is not np.ndarray or min((self.offset, *self.shape, *self.strides)) < 0:
-            raise ValueError("a tensor has no values")
-        if math.prod(self.shape) > max(values.size, _MOST_REPEATS):
-            raise ValueError("a tensor is larger than its storage")
-        if math.prod(self.shape) == 0:
-            return np.empty(self.shape, values.dtype)
-        if self.offset >= values.size:
-            raise ValueError("a tensor starts outside its storage")
-        strides = [stride * itemsize for stride in self.strides]
-        return np.ndarray(self.shape, values.dtype, values.view(np.uint8), self.offset * itemsize, strides)
+    @functools.cached_property
+    def values(self) -> np.ndarray:
+        return np.frombuffer(self.content(), self.dtype)
 
 
 def read_state_dict(path: str | os.PathLike[str]) -> dict[str, np.ndarray]:
@@ -71,67 +59,132 @@ def read_state_dict(path: str | os.PathLike[str]) -> dict[str, np.ndarray]:
     except OSError as error:
         raise InputError(f"Cannot read {path}: {cause_of(error)}.") from error
     with explaining_faults(os.fspath(path), "a torch state dict"):
-        saved = _load_zip(content) if content.startswith(ZIP_START) else _load_legacy(content)
-        if not isinstance(saved, dict) or not all(isinstance(value, Tensor) for value in saved.values()):
+        saved = fields_of(load(io.BytesIO(content)))
+        if not saved or not all(map(is_tensor, saved.values())):
             raise InputError(f"{path} holds something other than tensors by name. Save a module's state_dict() alone.")
-        return {name: np.array(tensor.view(), order="C") for name, tensor in saved.items()}
+        return {name: np.array(tensor_of(tensor), order="C") for name, tensor in saved.items()}
 
 
-def _load_zip(content: bytes) -> Any:
+def load(file: io.BufferedIOBase) -> Any:
+    """What `torch.save` or `pickle.dump` wrote, as `unpickle` gives it. The file must stay open for `tensor_of`."""
+    file.seek(0)
+    if file.read(len(ZIP_START)) == ZIP_START:
+        return _load_zip(file)
+    file.seek(0)
+    saved = unpickle(file)
+    if saved != _LEGACY_MAGIC:
+        return saved
+    file.seek(0)
+    return _load_legacy(file.read(), unpickle)
+
+
+def is_tensor(value: Any) -> bool:
+    return isinstance(value, StandIn) and value.name.startswith("torch._utils._rebuild_")
+
+
+def tensor_of(value: Any) -> np.ndarray:
+    """The numbers of a pickled tensor or parameter, read-only and uncopied."""
+    if is_tensor(value) and "parameter" in value.name:
+        value = value.arguments[0]
+    if not is_tensor(value):
+        raise ValueError("it has something else where a tensor belongs")
+    storage, offset, shape, strides, *_ = value.arguments
+    if isinstance(storage, StandIn):
+        # In an ordinary pickle, each storage is a whole file of the legacy format.
+        (content,) = storage.arguments or ()
+        storage = _load_legacy(content, functools.partial(unpickle, most_instructions=_HEADER_INSTRUCTIONS))
+    return view(storage.values, offset, shape, strides)
+
+
+def view(values: np.ndarray, offset: int, shape: tuple[int, ...], strides: tuple[int, ...]) -> np.ndarray:
+    """`offset` and `strides` count elements. NumPy raises ValueError if they would reach outside the values."""
+    if len(shape) > 8 or not all(type(number) is int and 0 <= number < 2**63 for number in (offset, *shape, *strides)):
+        raise ValueError("a tensor has no valid shape")
+    if math.prod(shape) > max(values.size, _MOST_REPEATS):
+        raise ValueError("a tensor is larger than its storage")
+    if math.prod(shape) == 0:
+        return np.empty(shape, values.dtype)
+    if offset >= values.size:
+        raise ValueError("a tensor starts outside its storage")
+    steps = [stride * values.itemsize for stride in strides]
+    return np.ndarray(shape, values.dtype, values.view(np.uint8), offset * values.itemsize, steps)
+
+
+def save(content: dict[str, Any], file: IO[bytes], folder: str) -> None:
+    """Write nested dictionaries of plain data and float32 arrays. `folder` is the name of the zip's one folder."""
+    storages: dict[int, np.ndarray] = {}
+
+    def as_tensors(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: as_tensors(child) for key, child in value.items()}
+        if not isinstance(value, np.ndarray):
+            return value
+        strides = tuple(math.prod(value.shape[axis + 1 :]) for axis in range(value.ndim))
+        hooks = StandIn("collections.OrderedDict", ())
+        return StandIn("torch._utils._rebuild_tensor_v2", (value, 0, value.shape, strides, False, hooks))
+
+    def reference(value: Any) -> tuple[Any, ...] | None:
+        if not isinstance(value, np.ndarray):
+            return None
+        storages[id(value)] = value
+        return "storage", StandIn("torch.FloatStorage"), str(list(storages).index(id(value))), "cpu", value.size
+
+    pickled = io.BytesIO()
+    pickling.dump(as_tensors(content), pickled, protocol=2, persistent_id=reference)
+    with zipfile.ZipFile(file, "w") as archive:
+        # A ZipInfo has a fixed date, so the same network gives the same file.
+        archive.writestr(zipfile.ZipInfo(f"{folder}/data.pkl"), pickled.getvalue())
+        archive.writestr(zipfile.ZipInfo(f"{folder}/version"), "3\n")
+        for key, array in enumerate(storages.values()):
+            archive.writestr(zipfile.ZipInfo(f"{folder}/data/{key}"), np.asarray(array, "<f4").tobytes())
+
+
+def _load_zip(file: io.BufferedIOBase) -> Any:
     """The format since torch 1.6: one folder, with the pickle in `data.pkl` and each storage in `data/`."""
-    with zipfile.ZipFile(io.BytesIO(content)) as archive:
-        folder = archive.namelist()[0].partition("/")[0]
-        if f"{folder}/byteorder" in archive.namelist() and archive.read(f"{folder}/byteorder") != b"little":
-            raise ValueError("it was written on a big-endian machine")
-        saved, storages = _unpickle_tensors(io.BytesIO(archive.read(f"{folder}/data.pkl")))
-        for key, storage in storages.items():
-            storage.values = np.frombuffer(archive.read(f"{folder}/data/{key}"), storage.dtype)
+    size, archive = file.seek(0, io.SEEK_END), zipfile.ZipFile(file)
+    names = archive.namelist()
+    folder = names[0].partition("/")[0]
+    if f"{folder}/data.pkl" not in names:
+        raise ValueError("it is a zip, such as a data set, that torch.save did not write")
+    if sum(member.file_size for member in archive.infolist()) > _MOST_COMPRESSION * size:
+        raise PastLimit("unpacks to many times its size")
+    if f"{folder}/byteorder" in names and archive.read(f"{folder}/byteorder") != b"little":
+        raise ValueError("it was written on a big-endian machine")
+    storages: dict[str, _Storage] = {}
+    saved = unpickle(io.BytesIO(archive.read(f"{folder}/data.pkl")), functools.partial(_storage_for, storages))
+    for key, storage in storages.items():
+        storage.content = functools.partial(archive.read, f"{folder}/data/{key}")
     return saved
 
 
-def _load_legacy(content: bytes) -> Any:
+def _load_legacy(content: bytes, next_pickle: Callable[..., Any]) -> Any:
     """Five pickles (magic, version, machine, the object, its storages' keys), then each storage after its length."""
     file = io.BytesIO(content)
-    if not content.startswith(b"\x80") or unpickle(file, _TENSORS) != LEGACY_MAGIC:
-        raise ValueError("it does not begin as torch's files do")
-    unpickle(file, {})
-    if not unpickle(file, {})["little_endian"]:
+    magic, _, machine = (next_pickle(file) for _ in range(3))
+    if magic != _LEGACY_MAGIC:
+        raise ValueError("a storage does not begin as torch's files do")
+    if not machine["little_endian"]:
         raise ValueError("it was written on a big-endian machine")
-    saved, storages = _unpickle_tensors(file)
-    for key in unpickle(file, {}):
-        storage, count = storages[key], int.from_bytes(file.read(8), "little")
-        if file.tell() + count * storage.dtype.itemsize > len(content):
+    storages: dict[str, _Storage] = {}
+    saved = next_pickle(file, functools.partial(_storage_for, storages))
+    for key in next_pickle(file):
+        storage, count = storages[_checked_key(key)], int.from_bytes(file.read(8), "little")
+        start, end = file.tell(), file.tell() + count * storage.dtype.itemsize
+        if end > len(content):
             raise ValueError("it ends early")
-        storage.values = np.frombuffer(content, storage.dtype, count, file.tell())
-        file.seek(storage.values.nbytes, io.SEEK_CUR)
+        storage.content = functools.partial(memoryview, memoryview(content)[start:end])
+        file.seek(end)
     return saved
 
 
-def _unpickle_tensors(file: io.BytesIO) -> tuple[Any, dict[str, Storage]]:
-    """The object, and by key the storages that it needs, which are still empty."""
-    storages: dict[str, Storage] = {}
-
-    def storage_for(reference: tuple[Any, ...]) -> Storage:
-        _, dtype, key, _device, _count, *part = reference
-        if any(part):
-            raise ValueError("it has a storage that is part of another, as only the earliest versions of torch wrote")
-        return storages.setdefault(key, Storage(parse_dtype(dtype)))
-
-    return unpickle(file, _TENSORS, storage_for), storages
+def _storage_for(storages: dict[str, _Storage], reference: tuple[Any, ...]) -> _Storage:
+    _, kind, key, _device, _count, *part = reference[:6]
+    if any(part):
+        raise ValueError("it has a storage that is part of another, as only the earliest versions of torch wrote")
+    return storages.setdefault(_checked_key(key), _Storage(parse_dtype(_STORAGE_DTYPES[kind.name])))
 
 
-def _tensor(storage: Storage, offset: int, shape: Any, strides: Any, *_: Any) -> Tensor:
-    return Tensor(storage, offset, tuple(shape), tuple(strides))
-
-
-_TENSORS: StandIns = {
-    "torch.Size": tuple,
-    "torch._utils._rebuild_tensor": _tensor,
-    "torch._utils._rebuild_tensor_v2": _tensor,
-    "torch._utils._rebuild_parameter": lambda tensor, *_: tensor,
-    "torch._utils._rebuild_parameter_with_state": lambda tensor, *_: tensor,
-    **{f"torch.{kind}Storage": dtype for kind, dtype in _STORAGE_DTYPES.items()},
-}
-
-# In an ordinary pickle, each storage is a whole legacy file, which torch itself would unpickle with no restriction.
-PICKLED_TENSORS: StandIns = {**_TENSORS, "torch.storage._load_from_bytes": _load_legacy}
+def _checked_key(key: Any) -> str:
+    if not isinstance(key, str) or len(key) > 100:
+        raise ValueError("a storage has no valid name")
+    return key

@@ -25,6 +25,10 @@ class Architecture:
     channel_max: int
     conv_clamp: float | None
     discriminator: Literal["resnet", "orig"]
+    d_channel_base: int | None = None
+    d_channel_max: int | None = None
+    d_dense_features: int | None = None
+    d_mapping_layers: int = 8
 
     @property
     def blocks(self) -> list[int]:
@@ -48,3 +52,7 @@ class Architecture:
 
     def features(self, block: int) -> int:
         return min(self.channel_base // block, self.channel_max)
+
+    def d_features(self, block: int) -> int:
+        """The discriminator's, which are the generator's unless it has widths of its own."""
+        return min((self.d_channel_base or self.channel_base) // block, self.d_channel_max or self.channel_max)

@@ -13,8 +13,6 @@ from stylegan.networks.compute import Compute
 from stylegan.networks.layers import Conv, Dense, activate
 from stylegan.networks.mapping import Mapping
 
-_LABEL_MAPPING_LAYERS = 8
-
 
 class Discriminator(nn.Module):
     architecture: Architecture
@@ -39,7 +37,8 @@ class Discriminator(nn.Module):
         x = Head(self.architecture, self.compute, name="b4")(x)
         if self.architecture.label_dim:
             features = x.shape[1]
-            x *= Mapping(features, _LABEL_MAPPING_LAYERS, name="mapping")(None, labels) / math.sqrt(features)
+            mapping = Mapping(features, self.architecture.d_mapping_layers, name="mapping")
+            x *= mapping(None, labels) / math.sqrt(features)
         if not patches:
             return x.sum(axis=1), None
         tap = inner[max(blocks[-1] // 8, 8)].astype(jnp.float32)
@@ -62,7 +61,7 @@ class Block(nn.Module):
     def __call__(self, x: Array) -> tuple[Array, Array, Array]:
         """The block's output, and those of its two convolutions."""
         ops, clamp = self.compute.convolutions, self.architecture.conv_clamp
-        inputs, outputs = (self.architecture.features(block) for block in (self.resolution, self.resolution // 2))
+        inputs, outputs = (self.architecture.d_features(block) for block in (self.resolution, self.resolution // 2))
         x = x.astype(self.compute.dtype(self.architecture, self.resolution))
         if self.resolution == self.architecture.blocks[-1]:
             x = Conv(inputs, ops, clamp, size=1, name="fromrgb")(x)
@@ -79,8 +78,9 @@ class Head(nn.Module):
 
     @nn.compact
     def __call__(self, x: Array) -> Array:
-        features = self.architecture.features(4)
+        features = self.architecture.d_features(4)
         x = Conv(features, self.compute.convolutions, self.architecture.conv_clamp, name="conv")(x)
+        features = self.architecture.d_dense_features or features
         # Channels first, which is the order of the rows in published weights.
         x = activate(Dense(features, name="fc")(x.transpose(0, 3, 1, 2).reshape(len(x), -1)))
         return Dense(features if self.architecture.label_dim else 1, name="out")(x)

@@ -1,0 +1,200 @@
+"""From another trainer's arrays to a checkpoint's entries. The shapes decide the architecture."""
+
+import contextlib
+import dataclasses
+import functools
+import itertools
+import reprlib
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from stylegan.config.sizes import is_valid_size
+from stylegan.interop.layout import Layout, Shape, Shapes, buffer_shapes, discriminator_shapes, generator_shapes
+from stylegan.networks.architecture import Architecture
+
+Widths = tuple[int, int]  # channel_base and channel_max
+USUAL_WIDTHS = (32768, 512), (16384, 512)
+
+
+class Unsupported(Exception):
+    """A network that ours cannot reproduce. Its text continues the words "The generator" or "It"."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Pending:
+    """A float32 array that is converted only if it is asked for."""
+
+    size: int
+    load: Callable[[], np.ndarray]
+
+    @property
+    def nbytes(self) -> int:
+        return 4 * self.size
+
+
+@dataclasses.dataclass(frozen=True)
+class Weights:
+    """One network of a foreign file."""
+
+    arrays: Mapping[str, np.ndarray]  # by their names
+    layout: Layout
+
+    def has(self, path: str) -> bool:
+        return self.layout(path).name in self.arrays
+
+    def shape(self, path: str) -> Shape:
+        """That of an array on our axes."""
+        variable = self.layout(path)
+        if variable.name not in self.arrays:
+            raise Unsupported(f"has no {variable.name}")
+        return variable.rearranged(self.arrays[variable.name]).shape
+
+    def depth(self) -> int:
+        """That of its mapping network."""
+        return next(layer for layer in itertools.count() if not self.has(f"mapping/fc{layer}/weight"))
+
+    def converted(self, shapes: Shapes) -> dict[str, Pending]:
+        """The arrays by our paths. They must match `shapes` one for one."""
+        variables = {path: self.layout(path) for path in shapes}
+        for path, variable in variables.items():
+            if variable.name not in self.arrays:
+                raise Unsupported(f"has no {variable.name}")
+            found, expected = self.arrays[variable.name].shape, variable.shape(shapes[path])
+            if found != expected:
+                raise Unsupported(f"has {variable.name} of shape {found}, where only {expected} is supported")
+        if others := self.arrays.keys() - {variable.name for variable in variables.values()}:
+            raise Unsupported(f"has {min(others)}, which is not supported")
+        arrays = {path: self.arrays[variable.name] for path, variable in variables.items()}
+        return {
+            path: Pending(array.size, functools.partial(variables[path].to_ours, array))
+            for path, array in arrays.items()
+        }
+
+
+class Import:
+    """Gathers the entries of a foreign file, beginning with its averaged generator.
+
+    Args:
+        averaged: The generator that draws the images.
+        conv_clamp: Its clamp.
+        half_precision: Whether it was trained so.
+        widths: What the file says of them. Many give the same shapes, and they differ in a larger network.
+        missing: Makes a buffer that the format may lack, from its path, its shape and the parameters.
+    """
+
+    def __init__(
+        self,
+        averaged: Weights,
+        *,
+        conv_clamp: float | None = None,
+        half_precision: bool = False,
+        widths: Iterable[Widths] = (),
+        missing: Callable[[str, Shape, dict[str, Pending]], np.ndarray] | None = None,
+    ) -> None:
+        self.architecture = architecture = _architecture_of(averaged, conv_clamp, widths)
+        parameters, buffers = generator_shapes(architecture), buffer_shapes(architecture)
+        stored = {path: shape for path, shape in buffers.items() if averaged.has(path) or not missing}
+        arrays = averaged.converted(parameters | stored)
+        if missing:
+            arrays |= {
+                path: Pending(int(np.prod(shape)), functools.partial(missing, path, shape, dict(arrays)))
+                for path, shape in buffers.items()
+                if path not in stored
+            }
+        shape = {name: getattr(architecture, name) for name in ("width", "height", "channels", "label_dim")}
+        self.entries: dict[str, Any] = {
+            "meta": {},
+            "config": {"train": {"precision": "float16" if half_precision else "float32"}},
+            "architecture": dataclasses.asdict(architecture),
+            "dataset": shape | {"class_names": [str(number) for number in range(architecture.label_dim)]},
+            "params_ema_G": nested({path: arrays[path] for path in parameters}),
+            "w_avg": arrays["w_avg"],
+            "noise_const": [_with_batch_axis(arrays[path]) for path in buffers if path != "w_avg"],
+        }
+
+    def add_generator(self, live: Weights) -> None:
+        """The one that was being trained. Its buffers are the averaged one's."""
+        buffers = {live.layout(path).name for path in buffer_shapes(self.architecture)}
+        parameters = Weights({name: array for name, array in live.arrays.items() if name not in buffers}, live.layout)
+        self.entries["state_G"] = {"params": nested(parameters.converted(generator_shapes(self.architecture)))}
+
+    def add_discriminator(self, weights: Weights) -> None:
+        architecture = _with_discriminator(self.architecture, weights)
+        self.entries["state_D"] = {"params": nested(weights.converted(discriminator_shapes(architecture)))}
+        self.architecture, self.entries["architecture"] = architecture, dataclasses.asdict(architecture)
+
+    @contextlib.contextmanager
+    def leaving_out(self, what: str) -> Iterator[None]:
+        """A part that cannot be used is no reason to refuse the averaged generator."""
+        try:
+            yield
+        except Unsupported as error:
+            self.entries["meta"].setdefault("left_out", []).append(f"The {what} is left out, because it {error}.")
+
+
+def check_settings(found: Mapping[str, Any], supported: Mapping[str, Any], where: str = "") -> None:
+    """Raise Unsupported for a setting that changes the result. One that is absent has its default."""
+    for name, expected in supported.items():
+        value = found.get(name, expected)
+        if (list(value) if isinstance(value, tuple) else value) != expected:
+            raise Unsupported(f"has {name}={reprlib.repr(value)}{where}, where only {expected!r} is supported")
+
+
+def nested(arrays: Mapping[str, Any]) -> dict[str, Any]:
+    tree: dict[str, Any] = {}
+    for path, array in arrays.items():
+        *parents, name = path.split("/")
+        functools.reduce(lambda parent, key: parent.setdefault(key, {}), parents, tree)[name] = array
+    return tree
+
+
+def _with_batch_axis(array: Pending) -> Pending:
+    return Pending(array.size, lambda: array.load()[None])
+
+
+def _architecture_of(generator: Weights, conv_clamp: float | None, widths: Iterable[Widths]) -> Architecture:
+    features = {4: generator.shape("synthesis/b4/conv1/weight")[-1]}
+    while generator.has(path := f"synthesis/b{2 * max(features)}/conv1/weight"):
+        features[2 * max(features)] = generator.shape(path)[-1]
+    side, channels = max(features), generator.shape("synthesis/b4/torgb/weight")[-1]
+    label_dim, embedded = generator.shape("mapping/embed/weight") if generator.has("mapping/embed/weight") else (0, 0)
+    z_dim = generator.shape("mapping/fc0/weight")[0] - embedded
+    w_dim = generator.shape("synthesis/b4/conv1/affine/weight")[0]
+    if not is_valid_size(side, side):
+        raise Unsupported(f"makes images of {side} px, where only 8 to 1024 px is supported")
+    if channels not in (1, 3, 4):
+        raise Unsupported(f"makes images with {channels} channels, where only 1, 3 or 4 are supported")
+    if z_dim <= 0:
+        raise Unsupported("takes no latent (z_dim=0)")
+    if min(w_dim, *features.values()) == 0 or label_dim > 2**20:
+        raise Unsupported("has a layer with no features, or over a million classes")
+    clamp = None if conv_clamp is None else float(conv_clamp)
+    if clamp is not None and not clamp > 0:
+        raise Unsupported(f"has conv_clamp={clamp}, where only a positive number is supported")
+    base, most = _widths(features, (*widths, *USUAL_WIDTHS))
+    return Architecture(side, side, channels, label_dim, z_dim, w_dim, generator.depth(), base, most, clamp, "resnet")
+
+
+def _with_discriminator(architecture: Architecture, weights: Weights) -> Architecture:
+    features = {block: weights.shape(f"b{block}/conv0/weight")[-1] for block in architecture.blocks[1:]}
+    features[4], dense = (weights.shape(f"b4/{layer}/weight")[-1] for layer in ("conv", "fc"))
+    own = architecture.channel_base, architecture.channel_max
+    base, most = _widths(features, (own, *USUAL_WIDTHS))
+    return dataclasses.replace(
+        architecture,
+        discriminator="resnet" if weights.has("b8/skip/weight") else "orig",
+        d_channel_base=None if base == own[0] else base,
+        d_channel_max=None if most == own[1] else most,
+        d_dense_features=None if dense == features[4] else dense,
+        d_mapping_layers=weights.depth() if architecture.label_dim else architecture.d_mapping_layers,
+    )
+
+
+def _widths(features: dict[int, int], likely: Iterable[Widths]) -> Widths:
+    """The first of `likely` that gives each block its features, or else the least that could."""
+    for base, most in likely:
+        if all(count == min(base // block, most) for block, count in features.items()):
+            return int(base), int(most)
+    return max(block * count for block, count in features.items()), features[4]

@@ -1,0 +1,93 @@
+"""From a checkpoint's entries to another program's arrays."""
+
+import dataclasses
+import logging
+from typing import Any
+
+import numpy as np
+
+from stylegan.checkpoint import trees
+from stylegan.interop.layout import (
+    MAPPING_MULTIPLIER,
+    Layout,
+    Shapes,
+    discriminator_shapes,
+    generator_shapes,
+    is_mapping_layer,
+)
+from stylegan.interop.network import EMA_ENTRIES
+from stylegan.interop.reading import Unsupported
+from stylegan.networks.architecture import Architecture
+
+log = logging.getLogger(__name__)
+
+# Each export has this among its first bytes, so that a later one may replace it.
+MARK = "exported-by-stylegan2-flax"
+SAMPLING_ENTRIES = "architecture", "dataset", *EMA_ENTRIES
+TRAINING_ENTRIES = *SAMPLING_ENTRIES, "config/train", "state_G/params", "state_D/params"
+
+Arrays = dict[str, np.ndarray]
+
+
+def averaged_generator(entries: dict[str, Any]) -> Arrays:
+    """Its parameters and buffers, by our paths."""
+    return _generator(entries["params_ema_G"], entries)
+
+
+def live_generator(entries: dict[str, Any]) -> Arrays | None:
+    return _generator(entries["state_G"]["params"], entries) if "state_G" in entries else None
+
+
+def discriminator(entries: dict[str, Any], fitting: Architecture, program: str) -> Arrays:
+    """The network's own if it has the architecture that `program` can hold, or else a new one that has."""
+    shapes = discriminator_shapes(fitting)
+    if "state_D" not in entries:
+        reason = "The network has no discriminator"
+    else:
+        arrays = dict(trees.leaves(entries["state_D"]["params"]))
+        arrays = {path: array for path, array in arrays.items() if not path.startswith("patch/")}  # adaptation's head
+        if not (misfit := _misfit(arrays, shapes)):
+            return arrays
+        reason = f"{program} cannot hold the network's discriminator, which {misfit}"
+    log.warning("%s, so the export has a new, untrained one. The images are not affected.", reason)
+    rng = np.random.default_rng(0)
+
+    def initial(path: str, shape: tuple[int, ...]) -> np.ndarray:
+        if path.endswith("bias"):
+            return np.zeros(shape, np.float32)
+        return rng.standard_normal(shape, np.float32) / (MAPPING_MULTIPLIER if is_mapping_layer(path) else 1)
+
+    return {path: initial(path, shape) for path, shape in shapes.items()}
+
+
+def stock(architecture: Architecture, *fields: str) -> Architecture:
+    """With these fields, which a format cannot express, at their defaults."""
+    return dataclasses.replace(architecture, **{name: getattr(Architecture, name) for name in fields})
+
+
+def check_square(architecture: Architecture) -> None:
+    if architecture.grid(4) != (4, 4):
+        size = f"{architecture.width}x{architecture.height}"
+        raise Unsupported(f"makes {size} images, and the format holds only squares whose side is a power of two")
+
+
+def in_layout(arrays: Arrays, layout: Layout) -> Arrays:
+    """By their names, and on their axes."""
+    return {layout(path).name: layout(path).to_theirs(array) for path, array in arrays.items()}
+
+
+def _generator(params: dict[str, Any], entries: dict[str, Any]) -> Arrays:
+    arrays = dict(trees.leaves(params))
+    if misfit := _misfit(arrays, generator_shapes(Architecture(**entries["architecture"]))):
+        raise Unsupported(f"{misfit}, unlike StyleGAN2's")
+    noise = {f"noise_const/{index}": noise[0] for index, noise in enumerate(entries["noise_const"])}
+    return arrays | noise | {"w_avg": entries["w_avg"]}
+
+
+def _misfit(arrays: Arrays, shapes: Shapes) -> str | None:
+    for path in (*shapes, *arrays):
+        if path not in arrays or path not in shapes:
+            return f"has {path}" if path in arrays else f"has no {path}"
+        if arrays[path].shape != shapes[path]:
+            return f"has {path} of shape {arrays[path].shape} in place of {shapes[path]}"
+    return None
