@@ -1,11 +1,13 @@
 """Writing an export so that it appears whole or not at all, and replaces nothing but an earlier export."""
 
 import os
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple, get_args
 
 from stylegan.errors import InputError, cause_of
-from stylegan.interop import orbax_export, safetensors_export
+from stylegan.interop import foreign, nvidia_tensorflow, onnx_export, orbax_export, rosinality, safetensors_export, writing
+from stylegan.interop.reading import Unsupported
 from stylegan.interop.sources import read_network
 from stylegan.io import stores
 from stylegan.io.atomic import replacing
@@ -13,38 +15,57 @@ from stylegan.io.stores import Location
 from stylegan.io.trees import Selection
 from stylegan.locations import expand_home
 
+Format = Literal["safetensors", "orbax", "nvidia", "rosinality", "onnx"]
 
-def export_network(source: Location, format: Literal["safetensors", "orbax"], output: Location) -> Path:
-    """Write a network's averaged generator as a safetensors file, or all of it as an Orbax folder."""
-    if format not in ("safetensors", "orbax"):
-        raise InputError(f"{format!r} is not a format. Use safetensors or orbax.")
+
+class _FileFormat(NamedTuple):
+    ending: str
+    entries: tuple[str, ...]
+    encode: Callable[[dict[str, Any]], bytes]
+
+
+_FILE_FORMATS = {
+    "safetensors": _FileFormat(".safetensors", safetensors_export.PUBLISHED, safetensors_export.encode),
+    "nvidia": _FileFormat(".pkl", writing.TRAINING_ENTRIES, nvidia_tensorflow.encode),
+    "rosinality": _FileFormat(".pt", writing.TRAINING_ENTRIES, rosinality.encode),
+    "onnx": _FileFormat(".onnx", writing.SAMPLING_ENTRIES, onnx_export.encode),
+}
+
+
+def export_network(source: Location, format: Format, output: Location) -> Path:
+    """Write a network as an Orbax folder, or as a file in one of the other formats."""
+    if format not in get_args(Format):
+        raise InputError(f"{format!r} is not a format. Use one of {', '.join(get_args(Format))}.")
     if stores.is_remote(output):
         raise InputError(f"Cannot export to {output}. Export to a disk, and upload the result.")
     path = Path(os.path.realpath(expand_home(output)))
     try:
-        if format == "safetensors":
-            _check_file_is_free(path)
-            content = safetensors_export.encode(read_network(source, only=safetensors_export.PUBLISHED))
+        if kind := _FILE_FORMATS.get(format):
+            _check_file_is_free(path, kind.ending)
+            content = kind.encode(read_network(source, only=kind.entries))
             stores.DiskStore(path.parent).write(path.name, [content])
         else:
             _check_folder_is_free(path)
             _write_folder(read_network(source), path)
+    except Unsupported as error:
+        raise InputError(f"The {format} format cannot hold this network: it {error}.") from None
     except OSError as error:
         raise InputError(f"Cannot write {path}: {cause_of(error)}.") from error
     return path
 
 
-def _check_file_is_free(path: Path) -> None:
+def _check_file_is_free(path: Path, ending: str) -> None:
     if path.is_dir():
-        raise InputError(f"{path} is a folder. Name a file, such as {path / 'generator.safetensors'}.")
-    if path.exists() and not (path.is_file() and _is_safetensors_export(path)):
-        raise InputError(f"{path} exists, and is not a safetensors export. Remove it, or choose another name.")
+        raise InputError(f"{path} is a folder. Name a file, such as {path / f'generator{ending}'}.")
+    if path.exists() and not (path.is_file() and _is_export(path)):
+        raise InputError(f"{path} exists, and is not an earlier export. Remove it, or choose another name.")
 
 
-def _is_safetensors_export(path: Path) -> bool:
+def _is_export(path: Path) -> bool:
     with path.open("rb") as file:
-        if not safetensors_export.begins_safetensors(file.read(16)):
-            return False
+        start = file.read(writing.MARKED_BYTES)
+        if not safetensors_export.begins_safetensors(start):
+            return (start.startswith(foreign.STARTS) or onnx_export.begins_onnx(start)) and writing.is_marked(start)
         try:
             safetensors_export.SafetensorsExport(file, str(path))
         except InputError:

@@ -25,6 +25,10 @@ _TRAIN_KEYS = {
     "batch_size": ("batch", int),
     "r1_gamma": ("r1_gamma", float),
     "ema_kimg": ("ema_kimg", float),
+    "pl_weight": ("pl_weight", float),
+    "mixing_prob": ("style_mixing", float),
+    "G_reg_interval": ("pl_interval", int),
+    "D_reg_interval": ("r1_interval", int),
 }
 
 
@@ -35,14 +39,14 @@ def recognises(saved: Any) -> bool:
 def read(saved: Any, location: str) -> dict[str, Any]:
     fields = _fields(saved)
     flags = _fields(fields.get("config"))
-    averaged = _generator(fields["params_ema_G"])
+    state_G, state_D = _fields(fields.get("state_G")), _fields(fields.get("state_D"))
     imported = Import(
-        averaged,
-        half_precision=bool(flags.get("mixed_precision")),
+        _generator(fields["params_ema_G"]),
+        # The flag takes effect only on a GPU, and then the state has a loss scale.
+        half_precision=bool(state_G.get("dynamic_scale_main", flags.get("mixed_precision"))),
         widths=[(2 * int(scalar_of(flags.get("fmap_base", 16384))), 512)],
     )
     architecture, entries = imported.architecture, imported.entries
-    state_G, state_D = _fields(fields.get("state_G")), _fields(fields.get("state_D"))
     if live := state_G.get("params") or fields.get("params_G"):
         with imported.leaving_out("generator in training"):
             imported.add_generator(_generator(live))
@@ -56,6 +60,8 @@ def read(saved: Any, location: str) -> dict[str, Any]:
 
     train = entries["config"]["train"]
     train |= {key: kind(scalar_of(flags[flag])) for flag, (key, kind) in _TRAIN_KEYS.items() if flag in flags}
+    if "batch" in train:
+        train["mbstd_group"] = min(int(scalar_of(flags.get("mbstd_group_size") or train["batch"])), train["batch"])
     # A few-shot file has its step only in its name.
     named = re.search(r"ckpt_([0-9]{1,9})\.pickle$", location)
     entries["step"] = int(scalar_of(fields.get("step", named[1] if named else 0)))
@@ -78,7 +84,7 @@ def _fields(value: Any) -> dict[str, Any]:
 
 
 def _arrays(tree: Any) -> dict[str, np.ndarray]:
-    parts = walk(tree, _fields, "/")
+    parts = walk(tree, lambda part: _fields(part).items(), "/")
     return {path: array_of(part) for path, part in parts.items() if isinstance(part, StandIn) and not _fields(part)}
 
 

@@ -4,8 +4,8 @@ import io
 import logging
 from typing import Any
 
-from stylegan.checkpoint import trees
-from stylegan.checkpoint.trees import Selection
+from stylegan.io import trees
+from stylegan.io.trees import Selection
 from stylegan.errors import InputError
 from stylegan.interop import flaxmodels, nvidia_tensorflow, nvidia_torch, rosinality, torch_files
 from stylegan.interop.network import select
@@ -30,7 +30,10 @@ class ForeignNetwork:
             saved = torch_files.load(file)
             format = next((each for each in _FORMATS if each.recognises(saved)), None)
             if format is None:
-                raise InputError(f"{location} is not {_WHAT}, or a checkpoint of ours: it holds {_described(saved)}.")
+                raise InputError(
+                    f"{location} is not {_WHAT}: it holds {_described(saved)}. Name a file that has G_ema, g_ema or "
+                    "params_ema_G, or TensorFlow's G, D and Gs."
+                )
             try:
                 self.kind: str = format.KIND
                 self.tree: dict[str, Any] = format.read(saved, location)
@@ -41,9 +44,8 @@ class ForeignNetwork:
                 raise PastLimit("unpacks to many times its size")
 
     def read(self, selection: Selection) -> dict[str, Any]:
-        if selection.wants("state_D/params"):
-            for remark in self.tree["meta"].get("left_out", ()):
-                log.warning("%s: %s", self.location, remark)
+        if "left_out" in self.tree["meta"] and selection.wants("state_D/params"):
+            log.warning("%s: %s", self.location, self.tree["meta"]["left_out"])
         return select(self.tree, selection, lambda leaf: leaf.load() if isinstance(leaf, Pending) else leaf)
 
     def verify(self) -> bool:

@@ -5,7 +5,8 @@ file needs none of NVIDIA's source text in it.
 """
 
 import functools
-from typing import IO, Any
+from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
@@ -49,7 +50,7 @@ def read(saved: Any, location: str) -> dict[str, Any]:
     )
     names = fields_of(averaged).get("class_names")  # which only our exports have
     if isinstance(names, list) and len(names) in (0, imported.architecture.label_dim):
-        imported.entries["dataset"]["class_names"] = [str.__str__(name) for name in names]
+        imported.entries["dataset"]["class_names"] = [name for name in names if isinstance(name, str)]
     if others and _is_network(others[0]):
         with imported.leaving_out("generator in training"):
             imported.add_generator(_generator(others[0]))
@@ -59,7 +60,7 @@ def read(saved: Any, location: str) -> dict[str, Any]:
     return imported.entries
 
 
-def write(entries: dict[str, Any], file: IO[bytes]) -> None:
+def encode(entries: dict[str, Any]) -> bytes:
     architecture = writing.stock(Architecture(**entries["architecture"]), "d_dense_features")
     writing.check_square(architecture)
     shared = {
@@ -91,7 +92,7 @@ def write(entries: dict[str, Any], file: IO[bytes]) -> None:
 
     averaged, live = generator(writing.averaged_generator(entries)), writing.live_generator(entries)
     arrays_D = writing.in_layout(writing.discriminator(entries, architecture, "NVIDIA's code"), _discriminator_variable)
-    pickling.dump((generator(live) if live else averaged, _network(arrays_D, settings_D), averaged), file, protocol=3)
+    return pickling.dumps((generator(live) if live else averaged, _network(arrays_D, settings_D), averaged), protocol=3)
 
 
 def _network(variables: writing.Arrays, settings: dict[str, Any], components: tuple[str, ...] = ()) -> StandIn:
@@ -124,11 +125,10 @@ def _settings(network: StandIn) -> dict[str, Any]:
 def _variables(network: StandIn) -> dict[str, np.ndarray]:
     """With those of its components, under their names."""
 
-    def parts(value: Any) -> dict[str, Any]:
-        if not _is_network(value):
-            return {}
-        fields = fields_of(value)
-        return {name[:200]: array for name, array in fields["variables"]} | fields_of(fields.get("components"))
+    def parts(value: Any) -> Iterator[tuple[str, Any]]:
+        if _is_network(value):
+            yield from fields_of(value)["variables"]
+            yield from fields_of(fields_of(value).get("components")).items()
 
     found = walk(network, parts, "/")
     return {name: array_of(part) for name, part in found.items() if name != "lod" and not _is_network(part)}

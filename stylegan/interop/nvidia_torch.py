@@ -68,11 +68,11 @@ def _opened(module: StandIn) -> tuple[str, dict[str, Any]]:
     return module.name.rpartition(".")[2], fields
 
 
-def _parts(value: Any) -> dict[str, Any]:
+def _parts(value: Any) -> list[tuple[str, Any]]:
     """A module's layers and tensors. A frozen layer keeps its weights as buffers."""
     attributes = _opened(value)[1] if _is_module(value) else {}
     groups = (fields_of(attributes.get(group)) for group in ("_parameters", "_buffers", "_modules"))
-    return {name: part for group in groups for name, part in group.items() if part is not None}
+    return [(name, part) for group in groups for name, part in group.items() if part is not None]
 
 
 class _Network:

@@ -9,11 +9,11 @@ import io
 import json
 import math
 from types import ModuleType
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 
-from stylegan.checkpoint.trees import Selection
+from stylegan.io.trees import Selection
 from stylegan.errors import InputError
 from stylegan.interop import writing
 from stylegan.interop.layout import (
@@ -31,14 +31,18 @@ from stylegan.interop.reading import Unsupported, Weights, nested
 from stylegan.interop.unpickling import explaining_faults
 from stylegan.networks.architecture import Architecture
 
-START = b"\x08"  # the tag of a model's first field
 _OPSET, _IR_VERSION = 17, 8
 _MOST_BYTES = 2**31 - 2**24  # Protocol Buffers end at 2 GiB.
 _DESCRIPTIONS = "architecture", "dataset"
 _IOHW = 2, 3, 0, 1
 
 
-def write(entries: dict[str, Any], file: IO[bytes]) -> None:
+def begins_onnx(start: bytes) -> bool:
+    """A model's first two fields are the version of its format and the name of its producer."""
+    return start[0:3:2] == b"\x08\x12"
+
+
+def encode(entries: dict[str, Any]) -> bytes:
     onnx = _onnx()
     architecture = Architecture(**entries["architecture"])
     weights = writing.in_layout(writing.averaged_generator(entries), _variable)
@@ -62,7 +66,7 @@ def write(entries: dict[str, Any], file: IO[bytes]) -> None:
         producer_name=writing.MARK,
     )
     onnx.helper.set_model_props(model, {name: json.dumps(entries[name]) for name in _DESCRIPTIONS})
-    file.write(model.SerializeToString())
+    return model.SerializeToString()
 
 
 class OnnxExport:
@@ -70,32 +74,34 @@ class OnnxExport:
     version: int | None = None
 
     def __init__(self, file: io.BufferedIOBase, location: str) -> None:
-        onnx = _onnx()
         self.location, self.size = location, file.seek(0, io.SEEK_END)
-        file.seek(0)
         with explaining_faults(location, "an ONNX export"):
-            model = onnx.load_model_from_string(file.read())
-            described = {each.key: each.value for each in model.metadata_props}
+            described, initializers = _parsed(file)
             self.tree: dict[str, Any] = {name: json.loads(described[name]) for name in _DESCRIPTIONS}
             architecture = Architecture(**self.tree["architecture"])
-            if architecture.mapping_layers > len(model.graph.initializer):
+            if architecture.mapping_layers > len(initializers):
                 raise ValueError("it lacks layers of its mapping")
             shapes = generator_shapes(architecture) | buffer_shapes(architecture)
-            # The bytes are taken as they are: `numpy_helper` would open any other file that a tensor names.
-            stored = {
-                each.name: np.frombuffer(each.raw_data, "<f4").reshape(each.dims)
-                for each in model.graph.initializer
-                if each.name in shapes
-            }
-            arrays = nested({path: each.load() for path, each in Weights(stored, _variable).converted(shapes).items()})
+            stored = Weights({name: array for name, array in initializers.items() if name in shapes}, _variable)
+            arrays = nested({path: each.load() for path, each in stored.converted(shapes).items()})
         w_avg, noise = arrays.pop("w_avg"), arrays.pop("noise_const").values()
         self.tree |= {"params_ema_G": arrays, "w_avg": w_avg, "noise_const": [each[None] for each in noise]}
+        self.tree["config"] = {"train": {"precision": "float32"}}
 
     def read(self, selection: Selection) -> dict[str, Any]:
         return select(self.tree, selection, lambda leaf: leaf)
 
     def verify(self) -> bool:
         return False
+
+
+def _parsed(file: io.BufferedIOBase) -> tuple[dict[str, str], writing.Arrays]:
+    """Its metadata, and the bytes of its float32 constants. `numpy_helper` would open any file that a tensor names."""
+    file.seek(0)
+    model = _onnx().load_model_from_string(file.read())
+    floats = (each for each in model.graph.initializer if each.data_type == each.FLOAT)
+    arrays = {each.name: np.frombuffer(each.raw_data, "<f4").reshape(each.dims) for each in floats}
+    return {each.key: each.value for each in model.metadata_props}, arrays
 
 
 def _onnx() -> ModuleType:

@@ -1,20 +1,22 @@
 """Writing a pickle that names other programs' classes, with none of them installed."""
 
+import io
 import pickle
 from collections.abc import Callable
-from typing import IO, Any, ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
 from stylegan.interop.unpickling import StandIn
 
 
-def dump(value: Any, file: IO[bytes], protocol: int, persistent_id: Callable[[Any], Any] | None = None) -> None:
+def dumps(value: Any, protocol: int, persistent_id: Callable[[Any], Any] | None = None) -> bytes:
     """Pickle plain data, in which each `StandIn` is written as the thing that it stands for."""
-    pickler = _Pickler(file, protocol)
+    pickler = _Pickler(file := io.BytesIO(), protocol)
     if persistent_id:
         pickler.persistent_id = persistent_id  # type: ignore[assignment]
     pickler.dump(value)
+    return file.getvalue()
 
 
 def pickled_array(array: np.ndarray) -> StandIn:

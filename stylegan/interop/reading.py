@@ -15,7 +15,8 @@ from stylegan.interop.layout import Layout, Shape, Shapes, buffer_shapes, discri
 from stylegan.networks.architecture import Architecture
 
 Widths = tuple[int, int]  # channel_base and channel_max
-USUAL_WIDTHS = (32768, 512), (16384, 512)
+_USUAL_WIDTHS = (32768, 512), (16384, 512)
+_MOST_LATENT, _MOST_CLASSES = 16_384, 1_000_000
 
 
 class Unsupported(Exception):
@@ -131,7 +132,8 @@ class Import:
         try:
             yield
         except Unsupported as error:
-            self.entries["meta"].setdefault("left_out", []).append(f"The {what} is left out, because it {error}.")
+            earlier = self.entries["meta"].get("left_out", "")
+            self.entries["meta"]["left_out"] = f"{earlier} The {what} is left out, because it {error}.".lstrip()
 
 
 def check_settings(found: Mapping[str, Any], supported: Mapping[str, Any], where: str = "") -> None:
@@ -168,12 +170,14 @@ def _architecture_of(generator: Weights, conv_clamp: float | None, widths: Itera
         raise Unsupported(f"makes images with {channels} channels, where only 1, 3 or 4 are supported")
     if z_dim <= 0:
         raise Unsupported("takes no latent (z_dim=0)")
-    if min(w_dim, *features.values()) == 0 or label_dim > 2**20:
-        raise Unsupported("has a layer with no features, or over a million classes")
+    if min(w_dim, *features.values()) == 0:
+        raise Unsupported("has a layer with no features")
+    if max(z_dim, w_dim) > _MOST_LATENT or label_dim > _MOST_CLASSES:
+        raise Unsupported(f"has latents of over {_MOST_LATENT:,} numbers, or over {_MOST_CLASSES:,} classes")
     clamp = None if conv_clamp is None else float(conv_clamp)
     if clamp is not None and not clamp > 0:
         raise Unsupported(f"has conv_clamp={clamp}, where only a positive number is supported")
-    base, most = _widths(features, (*widths, *USUAL_WIDTHS))
+    base, most = _widths(features, (*widths, *_USUAL_WIDTHS))
     return Architecture(side, side, channels, label_dim, z_dim, w_dim, generator.depth(), base, most, clamp, "resnet")
 
 
@@ -181,7 +185,7 @@ def _with_discriminator(architecture: Architecture, weights: Weights) -> Archite
     features = {block: weights.shape(f"b{block}/conv0/weight")[-1] for block in architecture.blocks[1:]}
     features[4], dense = (weights.shape(f"b4/{layer}/weight")[-1] for layer in ("conv", "fc"))
     own = architecture.channel_base, architecture.channel_max
-    base, most = _widths(features, (own, *USUAL_WIDTHS))
+    base, most = _widths(features, (own, *_USUAL_WIDTHS))
     return dataclasses.replace(
         architecture,
         discriminator="resnet" if weights.has("b8/skip/weight") else "orig",

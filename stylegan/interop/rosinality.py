@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import logging
 import math
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 
@@ -51,7 +51,7 @@ def read(saved: Any, location: str) -> dict[str, Any]:
     return imported.entries
 
 
-def write(entries: dict[str, Any], file: IO[bytes]) -> None:
+def encode(entries: dict[str, Any]) -> bytes:
     architecture = Architecture(**entries["architecture"])
     multiplier = _channel_multiplier(architecture)
     fitting = dataclasses.replace(
@@ -77,7 +77,6 @@ def write(entries: dict[str, Any], file: IO[bytes]) -> None:
         "d_optim": _new_adam(len(d), train.get("lr_d") or lr, penalty_interval=16),
         "latent_avg": averaged["w_avg"],
     }
-    torch_files.save(content, file, folder=writing.MARK)
     if architecture.conv_clamp is not None:
         log.warning(
             "rosinality's code has no clamp, so conv_clamp (%g) is dropped. Images differ only where an activation "
@@ -93,6 +92,7 @@ def write(entries: dict[str, Any], file: IO[bytes]) -> None:
             "Generator(%d, %d, %d, channel_multiplier=%d).",
             *(*_SCRIPTS_MAPPING, size, *mapping, multiplier),
         )
+    return torch_files.encode(content, folder=writing.MARK)
 
 
 def _channel_multiplier(architecture: Architecture) -> int:
@@ -138,7 +138,9 @@ def _networks(saved: Any) -> dict[str, Any]:
 
 def _arrays(state_dict: Any) -> dict[str, np.ndarray]:
     """Without the filters, which are checked, and the prefix that DataParallel adds."""
-    tensors = walk(state_dict, lambda part: fields_of(part) if part is state_dict else {}, ".")
+    tensors = walk(state_dict, lambda part: fields_of(part).items() if part is state_dict else (), ".")
+    if others := [name for name, tensor in tensors.items() if not torch_files.is_tensor(tensor)]:
+        raise Unsupported(f"has {others[0]}, which is no tensor")
     arrays = {name.removeprefix("module."): torch_files.tensor_of(tensor) for name, tensor in tensors.items()}
     for name in [name for name in arrays if name.endswith(".kernel")]:
         taps, gain = arrays.pop(name), 4 if name.endswith(("blur.kernel", "upsample.kernel")) else 1

@@ -8,11 +8,11 @@ from typing import Any, TypeVar
 
 from stylegan.checkpoint import CheckpointFile, DamagedCheckpointError, explaining_read_errors, is_checkpoint, resolve
 from stylegan.errors import InputError
+from stylegan.interop import foreign, writing
 from stylegan.interop.network import Checkpoint, Network
-from stylegan.interop.nvidia_pickle import NvidiaPickle
+from stylegan.interop.onnx_export import OnnxExport, begins_onnx
 from stylegan.interop.orbax_export import MANIFEST_FILE, OrbaxExport
 from stylegan.interop.safetensors_export import SafetensorsExport, begins_safetensors
-from stylegan.interop.torch_files import ZIP_START
 from stylegan.io import stores
 from stylegan.io.download import is_download
 from stylegan.io.stores import Location
@@ -21,9 +21,9 @@ from stylegan.locations import bundled, expand_home
 
 T = TypeVar("T")
 
-_WHAT_WORKS = "A network is a run folder, a checkpoint, an export, an NVIDIA .pkl, a URL of one, or demo."
+_WHAT_WORKS = "A network is a run folder, a checkpoint, an export, another trainer's file, a URL of one, or demo."
 _MISTAKES = {
-    ZIP_START: "a zip, such as a data set or a file of torch.save",
+    b"\x89HDF": "an HDF5 file",
     b"version https://git-lfs": "a Git LFS pointer, whose file `git lfs pull` would fetch",
     b"<": "a web page",
 }
@@ -35,8 +35,8 @@ def read_network(source: Location, only: Iterable[str] | None = None) -> dict[st
     Every network has `architecture`, `dataset`, `params_ema_G`, `w_avg` and `noise_const`.
 
     Args:
-        source: A run folder or a checkpoint, on a disk or in a bucket; `RUN:best` or `RUN:1500`; an export; an NVIDIA
-            pickle; an http(s) URL; `hf://owner/repo[/file][@revision]`; or `demo`.
+        source: A run folder or a checkpoint, on a disk or in a bucket; `RUN:best` or `RUN:1500`; an export; a file
+            of NVIDIA, rosinality or flaxmodels; an http(s) URL; `hf://owner/repo[/file][@revision]`; or `demo`.
         only: The entries or paths to read, such as `["params_ema_G", "state_D/params"]`. Those that the source
             lacks are absent from the result.
     """
@@ -89,8 +89,12 @@ def _identify(file: io.BufferedIOBase, location: str) -> Network:
         return Checkpoint(CheckpointFile(file, location))
     if begins_safetensors(start):
         return SafetensorsExport(file, location)
-    if start.startswith(b"\x80"):
-        return NvidiaPickle(file, location)
+    if start.startswith(foreign.STARTS):
+        return foreign.ForeignNetwork(file, location)
+    if begins_onnx(start):
+        if not writing.is_marked(start):
+            raise InputError(f"{location} is an ONNX file, but not one that `stylegan export` wrote.")
+        return OnnxExport(file, location)
     known = [what for signature, what in _MISTAKES.items() if start.lstrip().startswith(signature)]
     what = f"{known[0]}, not a network" if known else "damaged, or is not a network" if start else "empty"
     raise DamagedCheckpointError(f"{location} is {what}. {_WHAT_WORKS}")

@@ -8,13 +8,12 @@ import os
 import zipfile
 from collections.abc import Callable
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 
-from stylegan.checkpoint.arrays import parse_dtype
-from stylegan.checkpoint.errors import cause_of
-from stylegan.errors import InputError
+from stylegan.io.arrays import parse_dtype
+from stylegan.errors import InputError, cause_of
 from stylegan.interop import pickling
 from stylegan.interop.unpickling import PastLimit, StandIn, explaining_faults, fields_of, unpickle
 from stylegan.locations import expand_home
@@ -110,8 +109,8 @@ def view(values: np.ndarray, offset: int, shape: tuple[int, ...], strides: tuple
     return np.ndarray(shape, values.dtype, values.view(np.uint8), offset * values.itemsize, steps)
 
 
-def save(content: dict[str, Any], file: IO[bytes], folder: str) -> None:
-    """Write nested dictionaries of plain data and float32 arrays. `folder` is the name of the zip's one folder."""
+def encode(content: dict[str, Any], folder: str) -> bytes:
+    """The file of nested dictionaries of plain data and float32 arrays. `folder` is the name of the zip's one folder."""
     storages: dict[int, np.ndarray] = {}
 
     def as_tensors(value: Any) -> Any:
@@ -129,14 +128,14 @@ def save(content: dict[str, Any], file: IO[bytes], folder: str) -> None:
         storages[id(value)] = value
         return "storage", StandIn("torch.FloatStorage"), str(list(storages).index(id(value))), "cpu", value.size
 
-    pickled = io.BytesIO()
-    pickling.dump(as_tensors(content), pickled, protocol=2, persistent_id=reference)
+    file, pickled = io.BytesIO(), pickling.dumps(as_tensors(content), protocol=2, persistent_id=reference)
     with zipfile.ZipFile(file, "w") as archive:
         # A ZipInfo has a fixed date, so the same network gives the same file.
-        archive.writestr(zipfile.ZipInfo(f"{folder}/data.pkl"), pickled.getvalue())
+        archive.writestr(zipfile.ZipInfo(f"{folder}/data.pkl"), pickled)
         archive.writestr(zipfile.ZipInfo(f"{folder}/version"), "3\n")
         for key, array in enumerate(storages.values()):
             archive.writestr(zipfile.ZipInfo(f"{folder}/data/{key}"), np.asarray(array, "<f4").tobytes())
+    return file.getvalue()
 
 
 def _load_zip(file: io.BufferedIOBase) -> Any:
@@ -146,6 +145,8 @@ def _load_zip(file: io.BufferedIOBase) -> Any:
     folder = names[0].partition("/")[0]
     if f"{folder}/data.pkl" not in names:
         raise ValueError("it is a zip, such as a data set, that torch.save did not write")
+    if any(member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED) for member in archive.infolist()):
+        raise ValueError("it is compressed in a way that torch cannot read")
     if sum(member.file_size for member in archive.infolist()) > _MOST_COMPRESSION * size:
         raise PastLimit("unpacks to many times its size")
     if f"{folder}/byteorder" in names and archive.read(f"{folder}/byteorder") != b"little":

@@ -64,17 +64,23 @@ def fields_of(value: Any) -> dict[Any, Any]:
     return next((each for each in candidates if each and isinstance(each, dict)), {})
 
 
-def walk(root: Any, children: Callable[[Any], dict[Any, Any]], separator: str) -> dict[str, Any]:
+def walk(root: Any, children: Callable[[Any], Iterable[tuple[Any, Any]]], separator: str) -> dict[str, Any]:
     """All that is below `root`, by path. A pickle can hold a loop, or one part any number of times."""
     found: dict[str, Any] = {}
     pending = [("", root, 1)]
     for prefix, parent, depth in pending:
-        for name, child in children(parent).items():
+        for name, child in children(parent):
+            if not _is_name(name):
+                raise ValueError("a part of a network has no valid name")
             found[f"{prefix}{name}"] = child
             pending.append((f"{prefix}{name}{separator}", child, depth + 1))
             if len(pending) > _MOST_PARTS or depth > _MOST_DEPTH:
                 raise PastLimit(f"has a network of over {_MOST_PARTS:,} parts or {_MOST_DEPTH} levels")
     return found
+
+
+def _is_name(value: Any) -> bool:
+    return isinstance(value, str) and len(value) <= _LONGEST_NAME and value.isprintable()
 
 
 def array_of(value: Any) -> np.ndarray:
@@ -195,7 +201,7 @@ class _Unpickler(pickle._Unpickler):
         target = self.stack[-1]
         for key, value in zip(keys_and_values[::2], keys_and_values[1::2], strict=True):
             # Weights go by name. Hashing another key can take any time, or overflow the C stack.
-            if isinstance(key, str) and len(key) <= _LONGEST_NAME and key.isprintable():
+            if _is_name(key):
                 (target.items if isinstance(target, StandIn) else target)[key] = value
 
     def _set_item(self) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from stylegan.checkpoint import trees
+from stylegan.io import trees
 from stylegan.interop.layout import (
     MAPPING_MULTIPLIER,
     Layout,
@@ -22,11 +22,15 @@ from stylegan.networks.architecture import Architecture
 log = logging.getLogger(__name__)
 
 # Each export has this among its first bytes, so that a later one may replace it.
-MARK = "exported-by-stylegan2-flax"
+MARK, MARKED_BYTES = "exported-by-stylegan2-flax", 128
 SAMPLING_ENTRIES = "architecture", "dataset", *EMA_ENTRIES
 TRAINING_ENTRIES = *SAMPLING_ENTRIES, "config/train", "state_G/params", "state_D/params"
 
 Arrays = dict[str, np.ndarray]
+
+
+def is_marked(start: bytes) -> bool:
+    return MARK.encode() in start
 
 
 def averaged_generator(entries: dict[str, Any]) -> Arrays:
