@@ -2,9 +2,9 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, PositiveInt, model_validator
+from pydantic import Field, model_validator
 
-from stylegan.config.section import CommaSeparated, Location, Section
+from stylegan.config.section import CommaSeparated, Location, Section, Steps
 
 Metric = Literal["fid", "kid", "pr"]
 Score = Literal["fid", "kid", "precision", "recall"]
@@ -14,7 +14,7 @@ Features = Literal["inception", "dinov2-small"]
 class EvalConfig(Section):
     """Scoring the averaged generator while it trains."""
 
-    every_steps: PositiveInt | None = None
+    every_steps: Steps | None = None
     """Evaluate at multiples of this step, and at the last step. By default never."""
     metrics: Annotated[list[Metric], CommaSeparated, Field(min_length=1)] = ["fid"]
     """Any of fid, kid and pr, which is precision and recall."""
@@ -22,7 +22,7 @@ class EvalConfig(Section):
     """The feature network. Scores compare with papers only for inception."""
     weights: Location | None = None
     """A local file of that network's weights. By default they are downloaded."""
-    samples: Annotated[int, Field(ge=4)] = 50_000
+    samples: Annotated[int, Field(ge=4, le=100_000_000)] = 50_000
     """The number of generated images to score."""
     best: Score | None = None
     """The score whose best checkpoint is kept as ckpt_best.pickle. By default that of the first metric."""
