@@ -6,7 +6,15 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple, get_args
 
 from stylegan.errors import InputError, cause_of
-from stylegan.interop import foreign, nvidia_tensorflow, onnx_export, orbax_export, rosinality, safetensors_export, writing
+from stylegan.interop import (
+    foreign,
+    nvidia_tensorflow,
+    onnx_export,
+    orbax_export,
+    rosinality,
+    safetensors_export,
+    writing,
+)
 from stylegan.interop.reading import Unsupported
 from stylegan.interop.sources import read_network
 from stylegan.io import stores

@@ -4,13 +4,13 @@ import io
 import logging
 from typing import Any
 
-from stylegan.io import trees
-from stylegan.io.trees import Selection
 from stylegan.errors import InputError
 from stylegan.interop import flaxmodels, nvidia_tensorflow, nvidia_torch, rosinality, torch_files
 from stylegan.interop.network import select
 from stylegan.interop.reading import Pending, Unsupported
 from stylegan.interop.unpickling import PastLimit, StandIn, explaining_faults, fields_of
+from stylegan.io import trees
+from stylegan.io.trees import Selection
 
 log = logging.getLogger(__name__)
 

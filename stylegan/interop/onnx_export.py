@@ -13,7 +13,6 @@ from typing import Any
 
 import numpy as np
 
-from stylegan.io.trees import Selection
 from stylegan.errors import InputError
 from stylegan.interop import writing
 from stylegan.interop.layout import (
@@ -29,6 +28,7 @@ from stylegan.interop.layout import (
 from stylegan.interop.network import select
 from stylegan.interop.reading import Unsupported, Weights, nested
 from stylegan.interop.unpickling import explaining_faults
+from stylegan.io.trees import Selection
 from stylegan.networks.architecture import Architecture
 
 _OPSET, _IR_VERSION = 17, 8

@@ -12,10 +12,10 @@ from typing import Any
 
 import numpy as np
 
-from stylegan.io.arrays import parse_dtype
 from stylegan.errors import InputError, cause_of
 from stylegan.interop import pickling
 from stylegan.interop.unpickling import PastLimit, StandIn, explaining_faults, fields_of, unpickle
+from stylegan.io.arrays import parse_dtype
 from stylegan.locations import expand_home
 
 ZIP_START = b"PK\x03\x04"

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from stylegan.io import trees
 from stylegan.interop.layout import (
     MAPPING_MULTIPLIER,
     Layout,
@@ -17,6 +16,7 @@ from stylegan.interop.layout import (
 )
 from stylegan.interop.network import EMA_ENTRIES
 from stylegan.interop.reading import Unsupported
+from stylegan.io import trees
 from stylegan.networks.architecture import Architecture
 
 log = logging.getLogger(__name__)

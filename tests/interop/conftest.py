@@ -4,6 +4,11 @@ from stylegan.cli import main
 
 
 @pytest.fixture
+def path(tmp_path):
+    return tmp_path / "network.pkl"
+
+
+@pytest.fixture
 def refusal(capsys):
     """Run a command that must end as bad input, and return its one line."""
 

@@ -4,15 +4,22 @@ import contextlib
 import dataclasses
 import http.server
 import pickle
+import re
 import sys
 import threading
 import types
 from pathlib import Path
 from unittest import mock
 
+import jax
 import numpy as np
 
+from stylegan.checkpoint import Checkpointer
+from stylegan.interop import layout, reading
 from stylegan.io import trees
+from stylegan.networks.compute import Compute
+from stylegan.networks.discriminator import Discriminator
+from stylegan.networks.generator import Generator
 
 HERE = Path(__file__).parent
 RUN = HERE.parent / "fixtures" / "format1" / "run"
@@ -20,6 +27,9 @@ CHECKPOINT = RUN / "checkpoints" / "ckpt_7.pickle"
 SAFETENSORS = HERE.parent / "fixtures" / "safetensors1" / "generator.safetensors"
 ORBAX = HERE.parent / "fixtures" / "orbax1" / "state"
 NVIDIA = HERE / "nvidia_rgb32.pkl"
+TENSORFLOW, TENSORFLOW_ADA = HERE / "tensorflow_stylegan2.pkl", HERE / "tensorflow_ada_conditional.pkl"
+ROSINALITY, ROSINALITY_CONVERTED = HERE / "rosinality_trainer.pt", HERE / "rosinality_converter.pt"
+FLAXMODELS, FEW_SHOT = HERE / "flaxmodels_trainer.pickle", HERE / "flaxmodels_few_shot.pickle"
 EMA = ["architecture", "dataset", "params_ema_G", "w_avg", "noise_const"]
 
 
@@ -37,6 +47,71 @@ def assert_identical(actual, expected, path=""):
         assert repr(actual) == repr(expected), path
 
 
+def shapes_in(tree):
+    return {path: leaf.shape for path, leaf in trees.leaves(tree)}
+
+
+def our_shapes(architecture):
+    """Those of the generator's and the discriminator's parameters, as Flax makes them."""
+    compute, key = Compute.for_device("float32"), jax.random.key(0)
+    z, labels = np.zeros((4, architecture.z_dim), "f4"), np.zeros((4, architecture.label_dim), "f4")
+    noise = [np.zeros((1, *shape), "f4") for shape in architecture.noise_shapes]
+
+    def initial():
+        images, generator = Generator(architecture, compute).init_with_output(key, z, labels, noise)
+        return generator["params"], Discriminator(architecture, compute, 4).init(key, images, labels)["params"]
+
+    return [shapes_in(network) for network in jax.eval_shape(initial)]
+
+
+def random_network(folder, architecture, discriminator=True):
+    """A checkpoint in which no bias or noise strength is zero, and whose images are seldom saturated."""
+    rng = np.random.default_rng(0)
+
+    def draw(path, shape):
+        scale = 100 if path.startswith("mapping/fc") else 0.15 if re.search("torgb/(weight|bias)", path) else 1
+        return np.asarray(scale * rng.standard_normal(shape, np.float32))
+
+    def drawn(shapes):
+        return reading.nested({path: draw(path, shape) for path, shape in shapes.items()})
+
+    entries = {
+        "architecture": dataclasses.asdict(architecture),
+        "dataset": {"class_names": list("abcdefgh"[: architecture.label_dim])},
+        "params_ema_G": drawn(layout.generator_shapes(architecture)),
+        "w_avg": draw("", architecture.w_dim),
+        "noise_const": [draw("", (1, *shape)) for shape in architecture.noise_shapes],
+    }
+    if discriminator:
+        entries["state_G"] = {"params": drawn(layout.generator_shapes(architecture))}
+        entries["state_D"] = {"params": drawn(layout.discriminator_shapes(architecture))}
+    with Checkpointer(folder) as checkpointer:
+        return checkpointer.save(1, entries, required=True)
+
+
+def by_path(tree):
+    """For comparing weights, whose order means nothing."""
+    return dict(sorted(trees.leaves(tree)))
+
+
+def one_hot(seeds, classes):
+    return np.eye(classes, dtype=np.float32)[np.array(seeds) % classes] if classes else np.zeros((len(seeds), 0), "f4")
+
+
+def onnx_pixels(path, seeds, psi):
+    """What onnxruntime draws, with the latents and classes that `stylegan generate` gives these seeds."""
+    import onnxruntime
+
+    onnxruntime.disable_telemetry_events()
+    session = onnxruntime.InferenceSession(path)
+    widths = {each.name: each.shape[-1] for each in session.get_inputs()}
+    inputs = {"z": np.float32([np.random.RandomState(seed).randn(widths["z"]) for seed in seeds])}
+    if "labels" in widths:
+        inputs["labels"] = one_hot(seeds, widths["labels"])
+    (images,) = session.run(["images"], inputs | {"psi": np.float32([psi])})
+    return np.clip(images * 127.5 + 128, 0, 255).astype(int)
+
+
 def flipped(content, position):
     return content[:position] + bytes([content[position] ^ 1]) + content[position + 1 :]
 
@@ -47,6 +122,7 @@ class Call:
 
     name: str
     arguments: tuple
+    state: object = None
 
 
 def load_calls(path):
@@ -62,7 +138,21 @@ def load_calls(path):
         return Recorder(file).load()
 
 
-def dump_calls(value, path, protocol=4):
+def load_objects(path):
+    """A pickle of TensorFlow or flaxmodels, with a Call for each object of their classes."""
+
+    class Recorder(pickle.Unpickler):
+        def find_class(self, module, name):
+            if module not in ("dnnlib.tflib.network", "training_utils"):
+                return super().find_class(module, name)
+            methods = {"__setstate__": lambda call, state: Call.__init__(call, f"{module}.{name}", (), state)}
+            return type(name, (Call,), methods)
+
+    with path.open("rb") as file:
+        return Recorder(file).load()
+
+
+def dump_calls(value, path, protocol=4, pickler=pickle.Pickler):
     """Pickle each Call under its name, though no module of that name is installed."""
 
     def global_named(dotted):
@@ -74,9 +164,11 @@ def dump_calls(value, path, protocol=4):
             setattr(sys.modules[module], name, type(name, (), {"__module__": module}))
         return getattr(sys.modules[module], name)
 
-    class Writer(pickle.Pickler):
+    class Writer(pickler):
         def reducer_override(self, value):
-            return (global_named(value.name), value.arguments) if isinstance(value, Call) else NotImplemented
+            if not isinstance(value, Call):
+                return NotImplemented
+            return global_named(value.name), value.arguments, value.state
 
     with mock.patch.dict(sys.modules), path.open("wb") as file:
         Writer(file, protocol).dump(value)

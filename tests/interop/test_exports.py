@@ -18,7 +18,7 @@ from stylegan.errors import InputError
 from stylegan.interop import export_network, manifest, orbax_export, read_network
 from stylegan.interop.summary import summarize
 from stylegan.io import trees
-from tests.interop.samples import EMA, HERE, NVIDIA, ORBAX, RUN, SAFETENSORS, assert_identical, flipped
+from tests.interop.samples import EMA, FLAXMODELS, HERE, NVIDIA, ORBAX, RUN, SAFETENSORS, assert_identical, flipped
 
 
 def contents(folder):
@@ -44,7 +44,7 @@ def test_an_export_gives_the_pixels_of_its_checkpoint():
         np.testing.assert_array_equal(stylegan.load(path).images(range(4), trunc=0.7), expected)
 
 
-@pytest.mark.parametrize("source", [RUN, NVIDIA, ORBAX, SAFETENSORS], ids=lambda path: path.name)
+@pytest.mark.parametrize("source", [RUN, NVIDIA, FLAXMODELS, ORBAX, SAFETENSORS], ids=lambda path: path.name)
 def test_any_network_becomes_a_stock_safetensors_file(source, tmp_path):
     output = tmp_path / "new folder" / "generator"
     assert main(["export", "--network", str(source), "--format", "safetensors", "--output", str(output)]) == 0
@@ -159,7 +159,7 @@ def test_a_later_format_is_refused(tmp_path, monkeypatch):
         read_network(tmp_path / "later")
 
 
-@pytest.mark.parametrize("format", ["safetensors", "orbax"])
+@pytest.mark.parametrize("format", ["safetensors", "orbax", "nvidia"])
 @pytest.mark.parametrize("output", [".", "run", "run/checkpoints/ckpt_7.pickle", "notes/below", "theirs", "annotated"])
 def test_nothing_but_an_export_is_replaced(tmp_path, refusal, format, output):
     shutil.copytree(RUN, tmp_path / "run")

@@ -4,19 +4,25 @@ import dataclasses
 import os
 import pickle
 
-import jax
 import numpy as np
 import pytest
 from PIL import Image
 
 from stylegan.cli import main
 from stylegan.interop import read_network
-from stylegan.io import trees
 from stylegan.networks.architecture import Architecture
-from stylegan.networks.compute import Compute
-from stylegan.networks.discriminator import Discriminator
-from stylegan.networks.generator import Generator
-from tests.interop.samples import EMA, HERE, NVIDIA, Call, assert_identical, attributes, dump_calls, load_calls
+from tests.interop.samples import (
+    EMA,
+    HERE,
+    NVIDIA,
+    Call,
+    assert_identical,
+    attributes,
+    dump_calls,
+    load_calls,
+    our_shapes,
+    shapes_in,
+)
 
 SEEDS = 0, 1, 85, 4294967295
 
@@ -24,11 +30,6 @@ SEEDS = 0, 1, 85, 4294967295
 @pytest.fixture
 def snapshot():
     return load_calls(NVIDIA)
-
-
-@pytest.fixture
-def path(tmp_path):
-    return tmp_path / "network.pkl"
 
 
 @pytest.mark.parametrize(
@@ -44,22 +45,6 @@ def test_generate_gives_the_recorded_pixels(name, flags, tmp_path):
             np.testing.assert_allclose(pixels, recorded[f"seed{seed}_psi{psi}"], rtol=0, atol=1)
 
 
-def shapes_in(tree):
-    return {path: leaf.shape for path, leaf in trees.leaves(tree)}
-
-
-def our_shapes(architecture):
-    compute, key = Compute.for_device("float32"), jax.random.key(0)
-    z, labels = np.zeros((4, architecture.z_dim), "f4"), np.zeros((4, architecture.label_dim), "f4")
-    noise = [np.zeros((1, *shape), "f4") for shape in architecture.noise_shapes]
-
-    def initial():
-        images, generator = Generator(architecture, compute).init_with_output(key, z, labels, noise)
-        return generator["params"], Discriminator(architecture, compute, 4).init(key, images, labels)["params"]
-
-    return jax.eval_shape(initial)
-
-
 @pytest.mark.parametrize(
     ("name", "expected"),
     [
@@ -71,7 +56,7 @@ def test_all_three_networks_fit_ours(name, expected):
     found = read_network(HERE / f"nvidia_{name}.pkl")
     assert found["architecture"] == dataclasses.asdict(expected)
     assert found["dataset"]["class_names"] == list("01234"[: expected.label_dim])
-    generator, discriminator = map(shapes_in, our_shapes(expected))
+    generator, discriminator = our_shapes(expected)
     assert shapes_in(found["params_ema_G"]) == shapes_in(found["state_G"]["params"]) == generator
     assert shapes_in(found["state_D"]["params"]) == discriminator
     assert [noise.shape[1:] for noise in found["noise_const"]] == expected.noise_shapes
@@ -99,12 +84,11 @@ def test_other_protocols_and_the_names_of_numpy_1(snapshot, path, protocol):
 
 def test_a_smaller_network_whose_widths_must_be_inferred(snapshot, path):
     generator = snapshot["G_ema"]
-    attributes(generator)["img_resolution"] = 16
     attributes(generator, "synthesis")["_init_kwargs"] = None
     del attributes(generator, "synthesis")["_modules"]["b32"], attributes(generator, "mapping")["_modules"]["fc1"]
     found = read_network(dump_calls(generator, path))
     assert found["architecture"] == dataclasses.asdict(Architecture(16, 16, 3, 0, 16, 24, 1, 128, 12, 256.0, "resnet"))
-    assert shapes_in(found["params_ema_G"]) == shapes_in(our_shapes(Architecture(**found["architecture"]))[0])
+    assert shapes_in(found["params_ema_G"]) == our_shapes(Architecture(**found["architecture"]))[0]
     assert not found.keys() & {"state_G", "state_D"}
 
 
@@ -131,12 +115,6 @@ def test_another_learning_rate_multiplier_folds_into_the_weights(snapshot, path)
         ("mapping.fc1", "activation", "linear", "activation='linear'"),
         ("synthesis.b8.conv1", "use_noise", False, "use_noise=False"),
         ("synthesis.b32.torgb", "conv_clamp", 1, "conv_clamp=1"),
-        ("", "img_resolution", 2048, "2048 px"),
-        ("", "img_resolution", 64, "has no synthesis.b64"),
-        ("", "img_resolution", 16, "has synthesis.b32"),
-        ("", "img_channels", 6, "6 channels"),
-        ("", "z_dim", 0, "no latent"),
-        ("", "w_dim", 7, "mapping.fc0.weight of shape (24, 16)"),
     ],
 )
 def test_an_option_that_our_generator_lacks_is_named(snapshot, path, refusal, module, name, value, message):
@@ -167,18 +145,30 @@ def test_stylegan3_is_named(snapshot, path, refusal):
     assert "alias-free StyleGAN3" in refusal("inspect", dump_calls(snapshot, path))
 
 
-def test_a_tensorflow_pickle_is_told_how_to_convert(path, refusal):
-    line = refusal("inspect", dump_calls((Call("dnnlib.tflib.network.Network", ()),) * 3, path))
-    assert "TensorFlow" in line and "legacy.py" in line
+def test_a_fork_gives_up_its_stock_generator(snapshot, path, caplog):
+    layers = {"backbone": Call("timm.models.EfficientNet", (), {"_modules": {}})}
+    snapshot["D"] = Call("pg_modules.discriminator.ProjectedDiscriminator", (), {"_modules": layers})
+    snapshot["augment_pipe"] = Call("fork.augment.Pipe", (np.ones(2), {1, 2}), {"p": 0.5})
+    found = read_network(dump_calls(snapshot, path), only=[*EMA, "state_D"])
+    assert_identical(found, read_network(NVIDIA, only=EMA))
+    assert "discriminator is left out, because it has a ProjectedDiscriminator" in caplog.text
+
+
+@pytest.mark.parametrize("half", [False, True])
+def test_the_precision_of_its_training_is_recorded(snapshot, path, half):
+    for block in ("b4", "b8", "b16", "b32"):
+        attributes(snapshot["G_ema"], f"synthesis.{block}")["use_fp16"] = half and block == "b32"
+    config = read_network(dump_calls(snapshot, path))["config"]
+    assert config == {"train": {"precision": "float16" if half else "float32"}}
 
 
 @pytest.mark.parametrize("nested", [False, True])
-def test_a_global_outside_the_list_is_refused_unexecuted(snapshot, path, refusal, nested):
+def test_nothing_that_a_pickle_names_is_called(snapshot, path, nested):
     marker = path.with_name("ran")
     call = Call("os.makedirs", (str(marker),))
     content = dump_calls(call, path).read_bytes()
     snapshot["extra"] = Call("torch.storage._load_from_bytes", (content,)) if nested else call
-    assert "names 'os.makedirs'" in refusal("inspect", dump_calls(snapshot, path))
+    assert_identical(read_network(dump_calls(snapshot, path)), read_network(NVIDIA))
     assert not marker.exists()
     pickle.loads(content)
     assert marker.exists()

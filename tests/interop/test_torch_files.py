@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from stylegan.errors import InputError
-from stylegan.interop.torch_files import Storage, Tensor, read_state_dict
+from stylegan.interop.torch_files import read_state_dict, view
 from tests.interop.samples import HERE, Call, assert_identical, dump_calls, flipped
 
 FILES = [HERE / "state_dict_zip.pth", HERE / "state_dict_legacy.pth"]
@@ -57,10 +57,10 @@ def zipped(path, content):
     return path
 
 
-def test_a_global_outside_the_list_is_refused_unexecuted(tmp_path):
+def test_nothing_that_a_file_names_is_called(tmp_path):
     content = dump_calls(Call("os.makedirs", (str(tmp_path / "ran"),)), tmp_path / "legacy", 2).read_bytes()
     for path in (tmp_path / "legacy", zipped(tmp_path / "zip", content)):
-        with pytest.raises(InputError, match=r"names 'os\.makedirs'"):
+        with pytest.raises(InputError, match="other than tensors by name"):
             read_state_dict(path)
     assert not (tmp_path / "ran").exists()
 
@@ -78,4 +78,4 @@ def test_a_file_that_is_missing_or_holds_something_else(tmp_path):
 )
 def test_a_tensor_cannot_reach_outside_its_storage(offset, shape, strides):
     with pytest.raises(ValueError, match=r"tensor|strides"):
-        Tensor(Storage(np.dtype("f4"), np.zeros(6, "f4")), offset, shape, strides).view()
+        view(np.zeros(6, "f4"), offset, shape, strides)
