@@ -45,11 +45,12 @@ def derive(config: Config, accelerators: int) -> Config:
         },
     )
     least_base = 4 << base_grid(width, height)[2]
-    if (base := config.model.channel_base or 0) < least_base:
-        advice = f"It must be at least {least_base}."
-        if config.init.source:
-            advice = "It comes from init.source, so lower data.resolution."
-        raise InputError(f"model.channel_base is {base}, which leaves no channels at {width}x{height}. {advice}")
+    for key in ("channel_base", "d_channel_base"):
+        if (base := getattr(config.model, key) or least_base) < least_base:
+            advice = f"It must be at least {least_base}."
+            if config.init.source:
+                advice = "It comes from init.source, so lower data.resolution."
+            raise InputError(f"model.{key} is {base}, which leaves no channels at {width}x{height}. {advice}")
     return config
 
 

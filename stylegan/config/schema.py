@@ -38,13 +38,13 @@ class ModelConfig(Section):
     """Limit on each convolution's output, which keeps half precision in range; null for none."""
     discriminator: Literal["resnet", "orig"] = "resnet"
     """A discriminator with residual connections, or without."""
-    d_channel_base: PositiveInt | None = None
+    d_channel_base: Annotated[int, Field(gt=0, le=2**26)] | None = None
     """The discriminator's channel_base. By default the generator's."""
-    d_channel_max: PositiveInt | None = None
+    d_channel_max: Size | None = None
     """The discriminator's channel_max. By default the generator's."""
-    d_dense_features: PositiveInt | None = None
+    d_dense_features: Size | None = None
     """Width of the discriminator's dense layers. By default that of its last convolution."""
-    d_mapping_layers: int = Field(default=8, ge=0, le=100)
+    d_mapping_layers: int = Field(default=8, ge=0, le=256)
     """Depth of the discriminator's mapping of labels."""
 
 

@@ -110,7 +110,7 @@ def view(values: np.ndarray, offset: int, shape: tuple[int, ...], strides: tuple
 
 
 def encode(content: dict[str, Any], folder: str) -> bytes:
-    """The file of nested dictionaries of plain data and float32 arrays. `folder` is the name of the zip's one folder."""
+    """The file of nested dictionaries of plain data and float32 arrays. `folder` names the zip's one folder."""
     storages: dict[int, np.ndarray] = {}
 
     def as_tensors(value: Any) -> Any:

@@ -2,6 +2,7 @@
 
 import hashlib
 import http.client
+import re
 import urllib.error
 import urllib.request
 from collections.abc import Callable
@@ -19,6 +20,7 @@ T = TypeVar("T")
 
 PIECE_SIZE = 2**20
 TIMEOUT_SECONDS = 60
+_NAMES_A_FILE = re.compile(r"\w+=(?:[\w./-]|%2[0Ff])+\.(?:pkl|pickle|pth?|onnx|safetensors)")
 
 
 def is_web_url(source: object) -> bool:
@@ -26,8 +28,10 @@ def is_web_url(source: object) -> bool:
 
 
 def without_query(url: str) -> str:
-    """A URL fit for a message: the query of a signed one is a secret."""
-    return url.partition("?")[0]
+    """A URL fit for a message. The query of a signed one is a secret, so only a part that names the file stays."""
+    address, _, query = url.partition("?")
+    names = "&".join(filter(_NAMES_A_FILE.fullmatch, query.split("&")))
+    return f"{address}?{names}" if names else address
 
 
 def is_download(source: object) -> bool:

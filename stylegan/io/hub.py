@@ -10,7 +10,7 @@ from stylegan.errors import InputError, StorageError, StyleGANError
 SCHEME = "hf://"
 _ADDRESS = re.compile(rf"{SCHEME}(?P<repository>[^/@]+/[^/@]+)(?:/(?P<file>[^@]*))?(?:@(?P<revision>.+))?")
 # Content cannot be seen before a download, so a file that is not named is chosen by its ending, in this order.
-_ENDINGS = (".safetensors", (".pkl", ".pickle"))
+_ENDINGS = (".safetensors", (".pkl", ".pickle"), ".pt")
 
 
 def fetch(address: str, *, afresh: bool = False) -> Path:
@@ -35,7 +35,7 @@ def _only_network(address: str, files: list[str]) -> str:
             raise InputError(
                 f"{address} has several networks: {', '.join(found)}. Name one, as in hf://owner/repo/file."
             )
-    raise InputError(f"{address} has no .safetensors, .pkl or .pickle file. Name one, as in hf://owner/repo/file.")
+    raise InputError(f"{address} has no .safetensors, .pkl, .pickle or .pt. Name a file, as in hf://owner/repo/file.")
 
 
 @contextlib.contextmanager

@@ -116,7 +116,7 @@ def _continued(config: Config, progress: Progress) -> Config:
     given = keys.values_of(config)
     # The source of a fine-tuned run decided its model then, whatever the config said.
     if progress.settings["init.source"]:
-        config = _with_model(config, {key: progress.settings[key] for key in _MODEL_KEYS})
+        config = _with_model(config, {key: progress.settings.get(key, keys.KEYS[key].default) for key in _MODEL_KEYS})
     config = fill(config, progress.settings)
     if changes := [line for key, line in progress.changes(config).items() if key.startswith(_ARCHITECTURE_KEYS)]:
         new_place = "checkpoint.dir and run_dir" if config.checkpoint.dir else "run_dir"
@@ -136,7 +136,8 @@ def _continued(config: Config, progress: Progress) -> Config:
 
 def _shaped_like(config: Config, architecture: Mapping[str, Any]) -> Config:
     """The source's model, and unless they are set its image size and channels."""
-    config = _with_model(config, {key: architecture[key.removeprefix("model.")] for key in _MODEL_KEYS})
+    model = {key: architecture.get(key.removeprefix("model."), keys.KEYS[key].default) for key in _MODEL_KEYS}
+    config = _with_model(config, model)
     size = format_size(architecture["width"], architecture["height"])
     given, images = keys.values_of(config), {"data.resolution": size, "data.channels": architecture["channels"]}
     for key, theirs in images.items():

@@ -145,8 +145,11 @@ def load_objects(path):
         def find_class(self, module, name):
             if module not in ("dnnlib.tflib.network", "training_utils"):
                 return super().find_class(module, name)
-            methods = {"__setstate__": lambda call, state: Call.__init__(call, f"{module}.{name}", (), state)}
-            return type(name, (Call,), methods)
+
+            def keep(call, state=None):
+                Call.__init__(call, f"{module}.{name}", (), state)
+
+            return type(name, (Call,), {"__init__": keep, "__setstate__": keep})
 
     with path.open("rb") as file:
         return Recorder(file).load()

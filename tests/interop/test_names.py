@@ -184,6 +184,12 @@ def test_a_url_is_cached_only_once_it_has_arrived_whole(path, server, tmp_path):
     assert_identical(read_network(url), read_network(path))
 
 
+def test_a_file_that_is_named_in_the_query_stays_named(server):
+    server.files["/files"] = b"<html>"
+    with pytest.raises(InputError, match=r"/files\?path=models%2Fffhq-256\.pkl is a web page"):
+        read_network(f"{server.url}/files?redirect=true&path=models%2Fffhq-256.pkl&signature=secret")
+
+
 def run_python(script, *arguments, **environment):
     inherited = {name: value for name, value in os.environ.items() if not name.startswith(("HF_", "HUGGING"))}
     command = [sys.executable, "-c", script, *map(str, arguments)]

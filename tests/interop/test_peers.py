@@ -17,7 +17,7 @@ FILES = {
     samples.ROSINALITY: Architecture(16, 16, 3, 0, 8, 8, 2, 64, 12, None, "resnet"),
     samples.ROSINALITY_CONVERTED: Architecture(16, 16, 3, 0, 8, 8, 2, 64, 12, None, "resnet"),
     samples.FLAXMODELS: Architecture(
-        8, 8, 3, 2, 8, 8, 2, 32, 8, None, "resnet", d_dense_features=12, d_mapping_layers=0
+        8, 8, 3, 2, 8, 8, 2, 32, 512, None, "resnet", d_dense_features=12, d_mapping_layers=0
     ),
     samples.FEW_SHOT: Architecture(16, 16, 3, 0, 8, 8, 2, 64, 12, None, "resnet", d_channel_base=128),
 }

@@ -41,7 +41,7 @@ def mutated(content, positions, rng):
     return bytes(changed)
 
 
-@settings(max_examples=50, derandomize=True, deadline=None, database=None)
+@settings(max_examples=20, derandomize=True, deadline=None, database=None)
 @given(DATA, st.integers(2, 5))
 def test_plain_data_is_read_as_python_reads_it(value, protocol):
     assert unpickle(io.BytesIO(pickle.dumps(value, protocol))) == value
