@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import io
 import math
+import operator
 import os
 import zipfile
 from collections.abc import Callable
@@ -173,7 +174,7 @@ def _load_legacy(content: bytes, next_pickle: Callable[..., Any]) -> Any:
         start, end = file.tell(), file.tell() + count * storage.dtype.itemsize
         if end > len(content):
             raise ValueError("it ends early")
-        storage.content = functools.partial(memoryview, memoryview(content)[start:end])
+        storage.content = functools.partial(operator.getitem, memoryview(content), slice(start, end))
         file.seek(end)
     return saved
 
