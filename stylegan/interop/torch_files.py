@@ -4,7 +4,6 @@ import dataclasses
 import functools
 import io
 import math
-import operator
 import os
 import zipfile
 from collections.abc import Callable
@@ -174,7 +173,7 @@ def _load_legacy(content: bytes, next_pickle: Callable[..., Any]) -> Any:
         start, end = file.tell(), file.tell() + count * storage.dtype.itemsize
         if end > len(content):
             raise ValueError("it ends early")
-        storage.content = functools.partial(operator.getitem, memoryview(content), slice(start, end))
+        storage.content = memoryview(content)[start:end].toreadonly
         file.seek(end)
     return saved
 
