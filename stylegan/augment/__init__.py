@@ -5,6 +5,7 @@ from collections.abc import Collection
 from jax import Array
 
 from stylegan.augment import colour, geometry
+from stylegan.augment.diffaugment import diffaugment
 from stylegan.augment.sampling import ParamSampler
 from stylegan.augment.warping import warp
 
@@ -14,6 +15,8 @@ UNIFORMS = geometry.UNIFORMS + colour.UNIFORMS
 
 def augment(images: Array, uniforms: Array, p: Array, groups: Collection[str]) -> Array:
     """Transform [N, H, W, C] as `uniforms`, [N, UNIFORMS], decide. Each transform fires with probability `p`."""
+    if "diffaugment" in groups:
+        return diffaugment(images, ParamSampler(uniforms, p))
     _, height, width, channels = images.shape
     if "blit" in groups or "geometry" in groups:
         images = warp(images, geometry.draw(ParamSampler(uniforms[:, : geometry.UNIFORMS], p), groups, height, width))

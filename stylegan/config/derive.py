@@ -15,6 +15,7 @@ _DERIVED = (
     *("data.resolution", "data.channels", "data.labels", "model.channel_base"),
     *("train.batch", "train.mbstd_group", "train.lr", "train.r1_gamma", "train.ema_kimg", "train.ema_rampup"),
     *("augment.kimg", "init.source", "init.only", "init.ignore", "init.freeze_d", "adapt.anchors"),
+    "feature_d.resolution",
 )
 
 
@@ -44,6 +45,8 @@ def derive(config: Config, accelerators: int) -> Config:
             "augment.kimg": 100 if config.init.source else 500,
         },
     )
+    if config.feature_d.enabled:
+        config = fill(config, {"feature_d.resolution": min(max(round(resolution), 64), 256)})
     least_base = 4 << base_grid(width, height)[2]
     if (base := config.model.channel_base or 0) < least_base:
         advice = f"It must be at least {least_base}."

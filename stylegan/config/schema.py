@@ -15,6 +15,7 @@ from pydantic import (
 
 from stylegan.config.data import DataConfig
 from stylegan.config.evaluation import EvalConfig
+from stylegan.config.feature_d import FeatureDConfig
 from stylegan.config.log import LogConfig
 from stylegan.config.section import Location, Section
 from stylegan.config.small_data import AdaptConfig, AugmentConfig, InitConfig
@@ -60,6 +61,8 @@ class TrainConfig(Section):
     """Learning rate of both networks. By default 0.002 from 1024 px, and 0.0025 below."""
     lr_d: PositiveFloat | None = None
     """Learning rate of the discriminator, in place of train.lr."""
+    noise_lr_multiplier: PositiveFloat = 1
+    """The noise strengths learn at this share of train.lr. At a high rate they would speckle the images."""
     loss: Literal["logistic", "hinge", "relativistic"] = "logistic"
     """The adversarial loss."""
     r1_gamma: NonNegativeFloat | None = None
@@ -153,6 +156,7 @@ class Config(Section):
     model: ModelConfig = ModelConfig()
     train: TrainConfig = TrainConfig()
     augment: AugmentConfig = AugmentConfig()
+    feature_d: FeatureDConfig = FeatureDConfig()
     checkpoint: CheckpointConfig = CheckpointConfig()
     init: InitConfig = InitConfig()
     adapt: AdaptConfig = AdaptConfig()

@@ -2,11 +2,11 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, field_validator, model_validator
 
 from stylegan.config.section import CommaSeparated, Location, Section
 
-Group = Literal["blit", "geometry", "colour"]
+Group = Literal["blit", "geometry", "colour", "diffaugment"]
 
 
 class AugmentConfig(Section):
@@ -21,7 +21,14 @@ class AugmentConfig(Section):
     kimg: PositiveFloat | None = None
     """Thousands of images in which p can go from 0 to 1. By default 500, or 100 when fine-tuning."""
     groups: Annotated[list[Group], CommaSeparated, Field(min_length=1)] = ["blit", "geometry", "colour"]
-    """The kinds of transform to use."""
+    """The kinds of transform to use: any of ADA's blit, geometry and colour, or diffaugment alone."""
+
+    @field_validator("groups")
+    @classmethod
+    def _diffaugment_alone(cls, groups: list[Group]) -> list[Group]:
+        if "diffaugment" in groups and len(set(groups)) > 1:
+            raise ValueError("diffaugment has shifts and colours of its own. Use it alone, or leave it out.")
+        return groups
 
     @model_validator(mode="after")
     def _fixed_needs_p(self) -> Self:

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from stylegan.features.weights import Published, Shapes, Tensors
+from stylegan.features.weights import IMAGENET_DEVIATION, IMAGENET_MEAN, Published, Shapes, Tensors
 
 _REVISION = "ed25f3a31f01632728cabb09d1542f84ab7b0056"
 PUBLISHED = Published(
@@ -22,7 +22,6 @@ PUBLISHED = Published(
 _WIDTH, _DEPTH, _HEADS, _PATCH = 384, 12, 6, 14
 _GRID, _LEAST_GRID, _TRAINED_GRID = 16, 4, 37  # in patches a side
 _PERCEPTUAL_DEPTHS = 2, 4, 6
-_IMAGENET_MEAN, _IMAGENET_DEVIATION = np.array([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]], np.float32)
 _EMBEDDING = "embeddings.patch_embeddings.projection"
 _LAYER_WEIGHTS = {
     "norm1": (_WIDTH,),
@@ -81,7 +80,7 @@ def convert(tensors: Tensors) -> Any:
 def _embed(params: Any, images: Array, rows: int, columns: int) -> Array:
     """[N, rows, columns, width]"""
     images = jax.image.resize(images, (len(images), rows * _PATCH, columns * _PATCH, 3), "cubic")
-    images = (images / 255 - _IMAGENET_MEAN) / _IMAGENET_DEVIATION
+    images = (images / 255 - IMAGENET_MEAN) / IMAGENET_DEVIATION
     patches = images.reshape(-1, rows, _PATCH, columns, _PATCH, 3).swapaxes(2, 3)
     return _dense(params, _EMBEDDING, patches.reshape(len(images), rows, columns, -1))
 

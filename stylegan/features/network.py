@@ -59,12 +59,13 @@ def _for_any_images(function: Callable[[Any, Array], T]) -> Callable[[Any, Array
     def apply(params: Any, images: ArrayLike) -> T:
         # An accelerator would otherwise round the products, and scores would depend on the hardware.
         with jax.default_matmul_precision("highest"):
-            return function(jax.tree.map(jnp.asarray, params), _rgb(jnp.asarray(images, jnp.float32)))
+            return function(jax.tree.map(jnp.asarray, params), to_rgb(jnp.asarray(images, jnp.float32)))
 
     return apply
 
 
-def _rgb(images: Array) -> Array:
+def to_rgb(images: Array) -> Array:
+    """Grey, RGB or RGBA in 0…255, as a pretrained network takes it."""
     if images.shape[-1] == 4:
         opacity = images[..., 3:] / 255
         return images[..., :3] * opacity + _BEHIND_TRANSPARENCY * (1 - opacity)

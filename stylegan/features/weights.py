@@ -18,6 +18,8 @@ log = logging.getLogger(__name__)
 
 Tensors = Mapping[str, np.ndarray]
 Shapes = Mapping[str, tuple[int, ...]]
+# Of red, green and blue in 0…1. Most published networks expect images to be standardised by these.
+IMAGENET_MEAN, IMAGENET_DEVIATION = np.array([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]], np.float32)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,10 +48,16 @@ class Published:
         return path
 
 
-def read_weights(name: str, published: Published, shapes: Shapes, local: str | os.PathLike[str] | None) -> Tensors:
+def read_weights(
+    name: str,
+    published: Published,
+    shapes: Shapes,
+    local: str | os.PathLike[str] | None,
+    given_as: str = "eval.weights or --weights",
+) -> Tensors:
     """The float32 tensors that `shapes` lists, from the `local` file or else the published one."""
-    path = _fetched(name, published) if local is None else Path(expand_home(local))
-    advice = f"Give a copy of {published.url} as eval.weights or --weights."
+    path = _fetched(name, published, given_as) if local is None else Path(expand_home(local))
+    advice = f"Give a copy of {published.url} as {given_as}."
     try:
         path = path / published.file_name if path.is_dir() else path
         tensors = _read_tensors(path)
@@ -60,17 +68,17 @@ def read_weights(name: str, published: Published, shapes: Shapes, local: str | o
     if problem := _misfit(tensors, shapes):
         raise InputError(f"{path} does not hold {name}'s weights: {problem}. {advice}")
     if local is not None and not published.matches(path):
-        log.warning(f"{path} is not the published {published.file_name}, so its scores may not compare with others.")
+        log.warning(f"{path} is not the published {published.file_name}, so results may not compare with others.")
     return {key: tensors[key].astype(np.float32, copy=False) for key in shapes}
 
 
-def _fetched(name: str, published: Published) -> Path:
+def _fetched(name: str, published: Published, given_as: str) -> Path:
     try:
         return published.fetch()
     except (StyleGANError, OSError) as error:
         raise InputError(
             f"Cannot get {name}'s weights. {cause_of(error).rstrip('.')}. "
-            f"Fetch {published.url} in another way, and give the file as eval.weights or --weights."
+            f"Fetch {published.url} in another way, and give the file as {given_as}."
         ) from error
 
 

@@ -7,10 +7,12 @@ import flax.linen as nn
 import numpy as np
 
 from stylegan.config import Config
+from stylegan.config.feature_d import FeatureDConfig
 from stylegan.config.sizes import parse_size
 from stylegan.config.small_data import AdaptConfig
 from stylegan.gan.adversarial import LOSSES, AdversarialLoss
-from stylegan.gan.discriminators import DISCRIMINATORS, DiscriminatorFactory
+from stylegan.gan.discriminators import DISCRIMINATORS, DiscriminatorFactory, Params
+from stylegan.gan.feature_discriminator import FeatureDiscriminator, frozen_weights
 from stylegan.gan.optimizers import OptimizerFactory, lazy_adam
 from stylegan.networks.architecture import Architecture
 from stylegan.networks.compute import Compute
@@ -56,7 +58,9 @@ class StepConfig:
     augment_groups: tuple[str, ...] = ()
     ada: Ada | None = None  # None keeps p as it is
     adapt: AdaptConfig = dataclasses.field(default_factory=AdaptConfig)
+    feature_d: FeatureDConfig = dataclasses.field(default_factory=FeatureDConfig)
     freeze_d: int = 0
+    noise_lr_multiplier: float = 1
     loss: AdversarialLoss = LOSSES["logistic"]
     optimizer: OptimizerFactory = lazy_adam
     discriminator_factory: DiscriminatorFactory = DISCRIMINATORS["resnet"]
@@ -74,6 +78,7 @@ class StepConfig:
             augment_groups=() if augment.mode == "none" else tuple(augment.groups),
             ada=Ada(augment.target, augment.kimg) if augment.mode == "ada" else None,
             adapt=config.adapt,
+            feature_d=config.feature_d,
             freeze_d=config.init.freeze_d or 0,
             loss=LOSSES[train.loss],
             discriminator_factory=DISCRIMINATORS[config.model.discriminator],
@@ -86,6 +91,15 @@ class StepConfig:
     @property
     def discriminator(self) -> nn.Module:
         return self.discriminator_factory.build(self.architecture, self.compute, self.mbstd_group)
+
+    @property
+    def feature_discriminator(self) -> FeatureDiscriminator | None:
+        return FeatureDiscriminator(self.feature_d, self.compute, self.mbstd_group) if self.feature_d.enabled else None
+
+    def frozen_weights(self) -> Params:
+        """Those of both discriminators that are neither trained nor saved."""
+        pretrained = frozen_weights(self.feature_d.backbone, self.feature_d.weights) if self.feature_d.enabled else {}
+        return {**self.discriminator_factory.frozen_weights(), **pretrained}
 
     @property
     def frozen_layers(self) -> list[tuple[str, str]]:

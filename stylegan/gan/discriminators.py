@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import flax.linen as nn
 import jax.numpy as jnp
@@ -32,9 +32,16 @@ class DiscriminatorFactory:
 DISCRIMINATORS = {"resnet": DiscriminatorFactory(Discriminator), "orig": DiscriminatorFactory(Discriminator)}
 
 
+class Logits(NamedTuple):
+    """Each is [N, patches]."""
+
+    ordinary: Array
+    heads: Array | None  # the feature discriminator's
+
+
 @dataclasses.dataclass(frozen=True)
 class AugmentedDiscriminator:
-    """Gives logits [N, patches]. `uniforms` are [N, 2, UNIFORMS]: for augmenting each fake, and each real image."""
+    """`uniforms` are [N, 2, UNIFORMS]: for augmenting each fake, and each real image."""
 
     network: nn.Module
     variables: Mapping[str, Params]
@@ -42,11 +49,12 @@ class AugmentedDiscriminator:
     p: Array  # the probability of each transform
     uniforms: Array | None
     by_patches: Array | None = None  # in adaptation, whether this step judges patches
+    heads: nn.Module | None = None  # the feature discriminator, whose parameters are under `heads`
 
-    def of_fakes(self, images: Array, labels: Array) -> Array:
+    def of_fakes(self, images: Array, labels: Array) -> Logits:
         return self._logits(self._augmented(images, 0), labels)
 
-    def of_reals(self, images: Array, labels: Array) -> Array:
+    def of_reals(self, images: Array, labels: Array) -> Logits:
         return self._logits(self._augmented(images, 1), labels)
 
     def _augmented(self, images: Array, which: int) -> Array:
@@ -55,7 +63,11 @@ class AugmentedDiscriminator:
         assert self.uniforms is not None
         return augment(images, self.uniforms[:, which], self.p, self.groups)
 
-    def _logits(self, images: Array, labels: Array) -> Array:
+    def _logits(self, images: Array, labels: Array) -> Logits:
+        heads = self.heads and self.heads.bind({"params": self.variables["params"]["heads"]})
+        return Logits(self._ordinary(images, labels), heads and heads(self.variables["frozen"], images, labels))
+
+    def _ordinary(self, images: Array, labels: Array) -> Array:
         network = self.network.bind(self.variables)
         if self.by_patches is None:
             return network(images, labels).reshape(len(images), -1)

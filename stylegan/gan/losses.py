@@ -1,4 +1,7 @@
-"""StyleGAN2's four losses. Each is a pure function that gives a value for each sample, and metrics to report."""
+"""StyleGAN2's four losses. Each is a pure function that gives a value for each sample, and metrics to report.
+
+The feature discriminator's heads add a hinge loss to the first two, and have no penalty.
+"""
 
 import math
 from typing import Any, NamedTuple
@@ -8,7 +11,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from stylegan import parallel
-from stylegan.gan.adversarial import needs_real
+from stylegan.gan.adversarial import Hinge, needs_real
 from stylegan.gan.config import StepConfig
 from stylegan.gan.discriminators import AugmentedDiscriminator, Params
 from stylegan.gan.rng import Draws
@@ -27,27 +30,34 @@ def generator_loss(
 ) -> Loss:
     ws, w = mixed_styles(config, params_G, draws, labels)
     fake = D.of_fakes(_synthesise(config, params_G, ws, draws), labels)
-    real: Any = reals and D.of_reals(*reals)
-    loss = _of_each_sample(config.loss.generator(real, fake), len(fake))
-    return loss, {"loss/G": loss, "w": w}
+    real: Any = reals and D.of_reals(*reals).ordinary
+    loss = _of_each_sample(config.loss.generator(real, fake.ordinary), len(w))
+    metrics = {"loss/G": loss, "w": w}
+    if fake.heads is None:
+        return loss, metrics
+    return loss - config.feature_d.loss_weight * fake.heads.mean(axis=1), metrics
 
 
 def discriminator_loss(
     config: StepConfig, params_G: Params, D: AugmentedDiscriminator, draws: Draws, labels: Array, reals: Reals
 ) -> Loss:
     ws, w = mixed_styles(config, params_G, draws, labels)
-    fake = D.of_fakes(_synthesise(config, params_G, ws, draws), labels)
-    real = D.of_reals(*reals)
+    fake, fake_by_heads = D.of_fakes(_synthesise(config, params_G, ws, draws), labels)
+    real, real_by_heads = D.of_reals(*reals)
     loss = _of_each_sample(config.loss.discriminator(real, fake), len(fake))
     # A loss that compares the two leaves the logits' level free, so only their difference shows overfitting.
     signs = jnp.sign(real - fake if needs_real(config.loss) else real)
     logits = {"logits/real": real, "logits/fake": fake, "signs/real": signs}
-    return loss, {"loss/D": loss, "w": w} | {name: values.mean(axis=1) for name, values in logits.items()}
+    metrics = {"loss/D": loss, "w": w} | {name: values.mean(axis=1) for name, values in logits.items()}
+    if real_by_heads is None or fake_by_heads is None:
+        return loss, metrics
+    of_heads = Hinge().discriminator(real_by_heads, fake_by_heads).mean(axis=1)
+    return loss + of_heads, metrics | {"loss/heads": of_heads}
 
 
 def r1_penalty(D: AugmentedDiscriminator, reals: Reals, gamma: Array) -> Loss:
     """γ/2 · ‖∇ₓ D(x)‖², through the augmentation (Mescheder et al. 2018)."""
-    gradient = jax.grad(lambda images: D.of_reals(images, reals.labels).mean(axis=1).sum())(reals.images)
+    gradient = jax.grad(lambda images: D.of_reals(images, reals.labels).ordinary.mean(axis=1).sum())(reals.images)
     penalty = gamma / 2 * jnp.square(gradient).sum(axis=(1, 2, 3))
     return penalty, {"loss/r1": penalty}
 

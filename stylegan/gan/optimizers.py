@@ -22,12 +22,24 @@ def lazy_adam(penalty_interval: int) -> optax.GradientTransformation:
     return optax.rmsprop(c, decay=0.99**c, eps=1e-8, eps_in_sqrt=False, bias_correction=True)
 
 
+def slowing_noise(optimizer: optax.GradientTransformation, multiplier: float) -> optax.GradientTransformation:
+    """Scale the updates of the noise strengths. The state keeps its shape, so a resume may change the multiplier."""
+
+    def scale(path: tuple[Any, ...], leaf: jax.Array) -> jax.Array:
+        return leaf * multiplier if path[-1].key == "noise_strength" else leaf
+
+    return _followed_by(optimizer, lambda updates: jax.tree.map_with_path(scale, updates))
+
+
 def freezing(optimizer: optax.GradientTransformation, layers: Layers) -> optax.GradientTransformation:
     """Mask the updates of `layers`. Unlike `optax.masked` this keeps the state's shape, so a resume may unfreeze."""
+    return _followed_by(optimizer, lambda updates: zeroed(updates, layers))
 
+
+def _followed_by(optimizer: optax.GradientTransformation, change: Callable[[Any], Any]) -> optax.GradientTransformation:
     def update(gradients: Any, state: Any, params: Any = None) -> tuple[Any, Any]:
         updates, state = optimizer.update(gradients, state, params)
-        return zeroed(updates, layers), state
+        return change(updates), state
 
     return optax.GradientTransformation(optimizer.init, update)
 

@@ -93,7 +93,7 @@ def _augmented_discriminator(config: StepConfig, state: State, draws: Draws) -> 
 def _adversaries(config: StepConfig, state: State, batch: MicroBatch) -> tuple[AugmentedDiscriminator, Draws]:
     """The discriminator and the generator's inputs, as the two main phases set them against each other."""
     draws = batch.draw(batch.indices)
-    D = _augmented_discriminator(config, state, draws)
+    D = dataclasses.replace(_augmented_discriminator(config, state, draws), heads=config.feature_discriminator)
     if not config.adapt.enabled:
         return D, draws
     by_patches = ~adaptation.is_anchored(config, state)
@@ -148,7 +148,7 @@ DISCRIMINATOR = Phase(
     network="D",
     interval=lambda _: 1,
     loss=_discriminator,
-    metrics=("loss/D", "logits/real", "logits/fake", "signs/real"),
+    metrics=("loss/D", "logits/real", "logits/fake", "signs/real", "loss/heads"),
     tracks={"w": _track_typical_w, "signs/real": _track_signs},
     needs_reals=lambda _: True,
 )

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections.abc import Callable
 
 import flax.linen as nn
 import jax.numpy as jnp
@@ -87,12 +88,17 @@ class Head(nn.Module):
 
 
 def minibatch_stddev(x: Array, group: int) -> Array:
-    """[N, H, W, 1]: how much the features vary within each run of `group` consecutive samples.
+    """[N, H, W, 1]: how much the features vary within each group of samples."""
+    spread = of_each_group(lambda groups: jnp.sqrt(groups.var(axis=1) + 1e-8).mean(axis=1), x.reshape(len(x), -1), group)
+    return jnp.broadcast_to(spread[:, None, None, None], (*x.shape[:3], 1))
+
+
+def of_each_group(statistic: Callable[[Array], Array], x: Array, group: int) -> Array:
+    """For each sample, a statistic of its run of `group` consecutive ones: from [groups, group, ...] to [groups, ...].
 
     Where a device holds only part of a group, the devices pool their samples.
     """
     split = len(x) % group != 0
     pooled = parallel.gather(x) if split else x
-    spread = jnp.sqrt(pooled.reshape(-1, group, x[0].size).var(axis=1) + 1e-8).mean(axis=1).repeat(group)
-    spread = parallel.own_part(spread) if split else spread
-    return jnp.broadcast_to(spread[:, None, None, None], (*x.shape[:3], 1))
+    values = statistic(pooled.reshape(-1, group, *x.shape[1:])).repeat(group, axis=0)
+    return parallel.own_part(values) if split else values

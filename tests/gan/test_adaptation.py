@@ -79,7 +79,7 @@ def test_a_patch_logit_sees_a_part_of_the_image_and_a_whole_logit_all_of_it(star
     @jax.jit
     def pixels_seen(by_patches):
         D = AugmentedDiscriminator(ADAPTING.discriminator, {"params": start.state_D.params}, (), 0, None, by_patches)
-        gradient = jax.grad(lambda x: D.of_reals(x, np.eye(4, 2))[0, 0])(images)
+        gradient = jax.grad(lambda x: D.of_reals(x, np.eye(4, 2)).ordinary[0, 0])(images)
         return gradient[0].any(axis=-1).sum()
 
     assert 0 < pixels_seen(True) < 64 and pixels_seen(False) == 256
