@@ -2,17 +2,17 @@
 
 from typing import Annotated, Literal
 
-from pydantic import Field, PositiveInt
+from pydantic import Field
 
-from stylegan.config.section import Section
+from stylegan.config.section import Section, Steps
 
 
 class LogConfig(Section):
     """What to report."""
 
-    every_steps: PositiveInt = 10
+    every_steps: Steps = 10
     """Steps between lines of metrics.jsonl."""
-    preview_steps: PositiveInt = 250
+    preview_steps: Steps = 250
     """Steps between preview grids."""
     wandb: Literal["disabled", "offline", "online"] = "disabled"
     """Report to Weights & Biases. offline writes its files in the run folder, to sync later."""
