@@ -89,7 +89,9 @@ class Head(nn.Module):
 
 def minibatch_stddev(x: Array, group: int) -> Array:
     """[N, H, W, 1]: how much the features vary within each group of samples."""
-    spread = of_each_group(lambda groups: jnp.sqrt(groups.var(axis=1) + 1e-8).mean(axis=1), x.reshape(len(x), -1), group)
+    spread = of_each_group(
+        lambda groups: jnp.sqrt(groups.var(axis=1) + 1e-8).mean(axis=1), x.reshape(len(x), -1), group
+    )
     return jnp.broadcast_to(spread[:, None, None, None], (*x.shape[:3], 1))
 
 
