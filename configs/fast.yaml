@@ -1,0 +1,20 @@
+# Good pictures soon: a narrow StyleGAN2 with a feature discriminator, sized to the images and the hardware.
+#   python train.py --config fast --run_dir runs/mine --data.path ~/photos
+defaults: fast
+data:
+  mirror: true
+model:
+  z_dim: 64
+  w_dim: 64
+  channel_max: auto
+train:
+  kimg: auto
+  noise_lr_multiplier: 0.1
+  style_mixing: 0
+  pl_weight: 0
+augment:
+  groups: diffaugment
+feature_d:
+  enabled: true
+checkpoint:
+  every_minutes: 2

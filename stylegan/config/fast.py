@@ -1,0 +1,44 @@
+"""The defaults of the `fast` preset, which follow the images and the hardware. docs/fast.md has the experiments."""
+
+import math
+from typing import NamedTuple
+
+from stylegan.config.keys import Values
+from stylegan.config.sizes import base_grid, parse_size
+
+
+class Sizing(NamedTuple):
+    largest: int  # resolution
+    top_channels: int  # at the highest resolution
+    channel_max: int
+    batch: int
+    lr: float
+    kimg_a_device: int
+    backbone_zoom: int
+
+
+ON_A_CPU = Sizing(64, top_channels=16, channel_max=64, batch=16, lr=0.008, kimg_a_device=20, backbone_zoom=1)
+ON_ACCELERATORS = Sizing(256, top_channels=32, channel_max=256, batch=32, lr=0.0025, kimg_a_device=2000, backbone_zoom=2)
+_MOST_DEVICES = 4  # More of them shorten the run, and no longer add to it.
+_MOST_EPOCHS = 3000
+
+
+def fast_defaults(values: Values, sizing: Sizing, devices: int, images: int) -> Values:
+    """`data.resolution` must be known."""
+    width, height = parse_size(values["data.resolution"])
+    resolution, unit = math.sqrt(width * height), math.lcm(values["train.mbstd_group"] or 4, devices)
+    return {
+        "model.channel_base": sizing.top_channels * (4 << base_grid(width, height)[2]),
+        "model.channel_max": sizing.channel_max,
+        "train.batch": math.ceil(sizing.batch / unit) * unit,
+        "train.kimg": min(sizing.kimg_a_device * min(devices, _MOST_DEVICES), images * _MOST_EPOCHS / 1000),
+        "train.lr": sizing.lr,
+        "train.r1_gamma": resolution / 32,
+        "augment.kimg": 20,
+        "feature_d.resolution": backbone_resolution(sizing.backbone_zoom * resolution),
+    }
+
+
+def backbone_resolution(wanted: float) -> int:
+    """Below 64 px a backbone sees too little, and above 256 it costs more than it gives."""
+    return min(max(round(wanted), 64), 256)
