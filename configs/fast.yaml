@@ -18,3 +18,5 @@ feature_d:
   enabled: true
 checkpoint:
   every_minutes: 2
+log:
+  preview_steps: 100

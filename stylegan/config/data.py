@@ -35,6 +35,8 @@ class DataConfig(Section):
     """A folder or a zip, tar, parquet, .npz or .npy file, also in a bucket; tfds:NAME; or fashion-mnist-2k."""
     resolution: int | str | None = None
     """Image size in pixels: 256, or width by height as in 64x32. By default it follows the images."""
+    max_resolution: Annotated[int, Field(ge=8, le=1024)] | None = None
+    """A size that follows the images is halved until it is about this, or less."""
     channels: Literal[1, 3, 4] | None = None
     """1 for grey, 3 for RGB, 4 for RGBA. By default 1 if the images are grey, and otherwise 3."""
     labels: bool | None = None

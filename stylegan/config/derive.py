@@ -3,24 +3,27 @@
 import math
 
 from stylegan.config import keys
+from stylegan.config.fast import backbone_resolution
 from stylegan.config.keys import Values
 from stylegan.config.schema import Config
 from stylegan.config.sizes import base_grid, parse_size
 from stylegan.errors import InputError
 
 DEFAULT_KIMG = 25_000
-_DEFAULT_GROUP = 4
+DEFAULT_GROUP = 4
 _DERIVED = (
     *("data.resolution", "data.channels", "data.labels", "model.channel_base"),
-    *("train.batch", "train.mbstd_group", "train.lr", "train.r1_gamma", "train.ema_kimg", "train.ema_rampup"),
+    *("train.batch", "train.mbstd_group", "train.lr", "train.r1_gamma", "train.ema_kimg"),
     *("augment.kimg", "init.source", "init.only", "init.ignore", "init.freeze_d", "adapt.anchors"),
-    "feature_d.resolution",
+    *("data.max_resolution", "feature_d.resolution"),
 )
+# These are derived where they are `auto`, and the others where they are null.
+_AUTOMATIC = "model.channel_max", "train.kimg", "train.ema_rampup"
 
 
 def fill(values: Values, defaults: Values) -> Values:
     """Give each derived key that is still unset its value from `defaults`."""
-    unset = [key for key in _DERIVED if values[key] == keys.KEYS[key].default]
+    unset = [key for key in _DERIVED if values[key] is None] + [key for key in _AUTOMATIC if values[key] == "auto"]
     return {**values, **{key: defaults[key] for key in unset if key in defaults}}
 
 
@@ -37,8 +40,10 @@ def derived_values(values: Values, accelerators: int) -> Values:
         values,
         {
             "model.channel_base": 32768 if resolution >= 512 else 16384,
+            "model.channel_max": keys.KEYS["model.channel_max"].default,
+            "train.kimg": DEFAULT_KIMG,
             "train.batch": batch,
-            "train.mbstd_group": min(_DEFAULT_GROUP, batch),
+            "train.mbstd_group": min(DEFAULT_GROUP, batch),
             "train.lr": 0.002 if resolution >= 1024 else 0.0025,
             "train.r1_gamma": width * height / batch / 5000,
             "train.ema_kimg": batch * 10 / 32,
@@ -46,8 +51,8 @@ def derived_values(values: Values, accelerators: int) -> Values:
             "augment.kimg": 100 if fine_tunes else 500,
         },
     )
-    if config.feature_d.enabled:
-        config = fill(config, {"feature_d.resolution": min(max(round(resolution), 64), 256)})
+    if values["feature_d.enabled"]:
+        values = fill(values, {"feature_d.resolution": backbone_resolution(resolution)})
     least_base = 4 << base_grid(width, height)[2]
     if (base := values["model.channel_base"]) < least_base:
         advice = f"It must be at least {least_base}."
@@ -62,7 +67,7 @@ def check_batch(config: Config, devices: int | None = None) -> None:
     batch, micro_batch = config.train.batch, config.train.micro_batch
     if batch is None:
         return
-    group = config.train.mbstd_group or min(_DEFAULT_GROUP, batch)
+    group = config.train.mbstd_group or min(DEFAULT_GROUP, batch)
     unit = math.lcm(group, devices or 1)
     batches = " or ".join(str(n * unit) for n in (batch // unit, batch // unit + 1) if n)
     if batch % group:
@@ -87,7 +92,7 @@ def check_batch(config: Config, devices: int | None = None) -> None:
 
 def _automatic_batch(group: int | None, resolution: float, accelerators: int) -> int:
     wanted = max(min(accelerators * min(int(4096 / resolution), 32), 64), accelerators)
-    unit = math.lcm(group or min(_DEFAULT_GROUP, wanted), accelerators)
+    unit = math.lcm(group or min(DEFAULT_GROUP, wanted), accelerators)
     return max(wanted // unit, 1) * unit
 
 

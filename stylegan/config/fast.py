@@ -18,7 +18,9 @@ class Sizing(NamedTuple):
 
 
 ON_A_CPU = Sizing(64, top_channels=16, channel_max=64, batch=16, lr=0.008, kimg_a_device=20, backbone_zoom=1)
-ON_ACCELERATORS = Sizing(256, top_channels=32, channel_max=256, batch=32, lr=0.0025, kimg_a_device=2000, backbone_zoom=2)
+ON_ACCELERATORS = Sizing(
+    256, top_channels=32, channel_max=256, batch=32, lr=0.0025, kimg_a_device=2000, backbone_zoom=2
+)
 _MOST_DEVICES = 4  # More of them shorten the run, and no longer add to it.
 _MOST_EPOCHS = 3000
 
@@ -27,15 +29,18 @@ def fast_defaults(values: Values, sizing: Sizing, devices: int, images: int) -> 
     """`data.resolution` must be known."""
     width, height = parse_size(values["data.resolution"])
     resolution, unit = math.sqrt(width * height), math.lcm(values["train.mbstd_group"] or 4, devices)
+    # A trained network of any width may be fine-tuned, so that keeps the usual, gentler rate.
+    rate = {} if values["init.source"] else {"train.lr": sizing.lr}
+    backbone = {"feature_d.resolution": backbone_resolution(sizing.backbone_zoom * resolution)}
     return {
+        **rate,
+        **(backbone if values["feature_d.enabled"] else {}),
         "model.channel_base": sizing.top_channels * (4 << base_grid(width, height)[2]),
         "model.channel_max": sizing.channel_max,
         "train.batch": math.ceil(sizing.batch / unit) * unit,
         "train.kimg": min(sizing.kimg_a_device * min(devices, _MOST_DEVICES), images * _MOST_EPOCHS / 1000),
-        "train.lr": sizing.lr,
         "train.r1_gamma": resolution / 32,
         "augment.kimg": 20,
-        "feature_d.resolution": backbone_resolution(sizing.backbone_zoom * resolution),
     }
 
 

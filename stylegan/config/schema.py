@@ -33,8 +33,8 @@ class ModelConfig(Section):
     """Depth of the generator's mapping network."""
     channel_base: Annotated[int, Field(gt=0, le=2**26)] | None = None
     """A block of resolution r has channel_base / r channels. By default 32768 from 512 px, and 16384 below."""
-    channel_max: Size = 512
-    """No block has more channels than this."""
+    channel_max: Size | Literal["auto"] = 512
+    """No block has more channels than this. auto leaves it to `defaults`."""
     conv_clamp: PositiveFloat | None = 256
     """Limit on each convolution's output, which keeps half precision in range; null for none."""
     discriminator: Literal["resnet", "orig"] = "resnet"
@@ -46,8 +46,8 @@ class TrainConfig(Section):
 
     steps: Steps | None = None
     """Length of the run in steps. Raise it to continue a finished run."""
-    kimg: Annotated[float, Field(gt=0, le=2_000_000)] | None = None
-    """Length of the run in thousands of real images, in place of steps. With neither, 25000."""
+    kimg: Annotated[float, Field(gt=0, le=2_000_000)] | Literal["auto"] | None = None
+    """Length of the run in thousands of real images, in place of steps. With neither, 25000; see `defaults`."""
     max_minutes: PositiveFloat | None = None
     """Save and exit with status 75 this long after each start."""
     batch: Size | None = None
@@ -88,7 +88,7 @@ class TrainConfig(Section):
     @model_validator(mode="after")
     def _one_length(self) -> Self:
         if self.steps is not None and self.kimg is not None:
-            raise ValueError(f"steps ({self.steps}) and kimg ({self.kimg:g}) both set the run's length. Keep one.")
+            raise ValueError(f"steps ({self.steps}) and kimg ({self.kimg}) both set the run's length. Keep one.")
         return self
 
 
@@ -151,6 +151,8 @@ class Config(Section):
     """The folder for checkpoints, previews and metrics. A run resumes from what it holds."""
     seed: int = Field(default=0, ge=0, lt=2**32)
     """Decides the first weights, the order of the data and every random draw."""
+    defaults: Literal["ada", "fast"] = "ada"
+    """The rules for keys that are unset or auto: those of the ADA paper, or a small, short run to suit the hardware."""
     data: DataConfig
     model: ModelConfig = ModelConfig()
     train: TrainConfig = TrainConfig()

@@ -28,7 +28,10 @@ _TOLERATED_UPSCALE = 1.15  # 250 px images train at 256, not at 128.
 def choose_target(source: Source, config: DataConfig, *, write_cache: bool = False) -> Target:
     """What is not configured comes from the headers of a bounded sample of the images, spread over the source."""
     headers = functools.cache(lambda: _survey(source))
-    width, height = _natural_size(headers()) if config.resolution is None else parse_size(config.resolution)
+    if config.resolution is None:
+        width, height = _halved_to(config.max_resolution, *_natural_size(headers()))
+    else:
+        width, height = parse_size(config.resolution)
     channels = config.channels or (1 if all(header.grey for header in headers()) else 3)
     ranges = _remembered(source, config.range, lambda: _ranges(source, config.range, headers()), write_cache)
     return Target(width, height, channels, config.fit, config.background, ranges)
@@ -57,6 +60,12 @@ def _natural_size(headers: list[Header]) -> tuple[int, int]:
     while side > 8 and side > shorter_side * _TOLERATED_UPSCALE:
         side //= 2
     return side, side
+
+
+def _halved_to(most: int | None, width: int, height: int) -> tuple[int, int]:
+    while most and width * height > (most * _TOLERATED_UPSCALE) ** 2 and is_valid_size(width // 2, height // 2):
+        width, height = width // 2, height // 2
+    return width, height
 
 
 def _ranges(source: Source, setting: str | None, headers: list[Header]) -> Ranges:

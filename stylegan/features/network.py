@@ -37,10 +37,14 @@ class FeatureNetwork:
     @functools.cached_property
     def fingerprint(self) -> str:
         """A hash of the weights, whichever file they came from."""
-        digest = xxhash.xxh3_128()
-        for leaf in jax.tree.leaves(self.params):
-            digest.update(np.ascontiguousarray(leaf).data)
-        return digest.hexdigest()
+        return fingerprint(self.params)
+
+
+def fingerprint(params: Any) -> str:
+    digest = xxhash.xxh3_128()
+    for leaf in jax.tree.leaves(params):
+        digest.update(np.ascontiguousarray(leaf).data)
+    return digest.hexdigest()
 
 
 def load_features(name: str, weights: str | os.PathLike[str] | None = None) -> FeatureNetwork:

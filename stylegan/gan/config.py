@@ -1,6 +1,7 @@
 """What a training step computes: the part that is compiled in, and the numbers that are its arguments."""
 
 import dataclasses
+import functools
 from typing import Any, NamedTuple, Self
 
 import flax.linen as nn
@@ -10,6 +11,7 @@ from stylegan.config import Config
 from stylegan.config.feature_d import FeatureDConfig
 from stylegan.config.sizes import parse_size
 from stylegan.config.small_data import AdaptConfig
+from stylegan.features.network import fingerprint
 from stylegan.gan.adversarial import LOSSES, AdversarialLoss
 from stylegan.gan.discriminators import DISCRIMINATORS, DiscriminatorFactory, Params
 from stylegan.gan.feature_discriminator import FeatureDiscriminator, frozen_weights
@@ -100,6 +102,11 @@ class StepConfig:
         """Those of both discriminators that are neither trained nor saved."""
         pretrained = frozen_weights(self.feature_d.backbone, self.feature_d.weights) if self.feature_d.enabled else {}
         return {**self.discriminator_factory.frozen_weights(), **pretrained}
+
+    @functools.cached_property
+    def backbone_hash(self) -> str | None:
+        """A checkpoint holds this in place of the backbone's weights."""
+        return fingerprint(self.frozen_weights()["backbone"]) if self.feature_d.enabled else None
 
     @property
     def frozen_layers(self) -> list[tuple[str, str]]:

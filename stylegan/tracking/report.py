@@ -23,7 +23,7 @@ from stylegan.tracking.pages import render
 _ROWS_SAMPLED = 1000
 _MOST_LISTED = 20
 _CHARTS = {
-    "Losses": ["loss/G", "loss/D"],
+    "Losses": ["loss/G", "loss/D", "loss/heads"],
     "Discriminator's logits": ["logits/real", "logits/fake"],
     "Overfitting and augmentation": ["signs/real", "augment/p"],
     "R1 penalty": ["loss/r1"],

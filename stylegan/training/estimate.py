@@ -3,6 +3,7 @@
 Work is counted in multiply-adds of a large matrix product. docs/fast.md compares the estimates with real runs.
 """
 
+import collections
 import dataclasses
 import functools
 import logging
@@ -29,7 +30,7 @@ _A_WARPED_PIXEL = 60_000
 _MAIN_PASSES, _PATH_LENGTH_PASSES, _R1_PASSES = 12, 4, 7  # through a network; a gradient counts for two more
 # An accelerator's matrix units are much further ahead of its memory, and a step is thousands of launches.
 _ACCELERATOR_SHORTFALL, _ACCELERATOR_STEP_SECONDS = 3.5, 0.008
-_COMPILING_SECONDS = 120
+_COMPILING_SECONDS, _RECENT_SECONDS = 120, 90
 _SLIGHT_WORK = 1e11  # less than a minute on any machine
 _HOUR, _DAY = 3600, 86_400
 _UNITS = {"year": 365 * _DAY, "day": _DAY, "hour": _HOUR, "minute": 60}
@@ -68,6 +69,22 @@ class Estimate:
             advice = f"For pictures in {takes}, run this instead:\n  {_fast_command(config)}"
         lacking = ", which has no accelerator that JAX can use" if self.on_cpu else ""
         log.warning("This run would take %s on this machine%s. %s", f"about {duration(self.seconds)}", lacking, advice)
+
+
+class RecentPace:
+    """The speed of the last minute or two of a run, from its steps and the seconds at which they ended."""
+
+    def __init__(self, step: int, seconds: float) -> None:
+        self._marks = collections.deque([(step, seconds)])
+
+    def add(self, step: int, seconds: float) -> None:
+        self._marks.append((step, seconds))
+        while self._marks[1][1] < seconds - _RECENT_SECONDS:
+            self._marks.popleft()
+
+    def seconds_for(self, steps: int) -> float:
+        (first_step, first_seconds), (step, seconds) = self._marks[0], self._marks[-1]
+        return steps * (seconds - first_seconds) / (step - first_step)
 
 
 def work_per_image(config: StepConfig) -> float:

@@ -14,7 +14,8 @@ import jax
 from stylegan import parallel, runtime
 from stylegan.config import Config, keys
 from stylegan.config.data import DataConfig
-from stylegan.config.derive import DEFAULT_KIMG, check_batch, derived_values, fill
+from stylegan.config.derive import DEFAULT_GROUP, DEFAULT_KIMG, check_batch, derived_values, fill
+from stylegan.config.fast import ON_A_CPU, ON_ACCELERATORS, Sizing, fast_defaults
 from stylegan.config.keys import Values
 from stylegan.config.loading import FROM_PYTHON
 from stylegan.config.schema import ModelConfig
@@ -27,7 +28,10 @@ from stylegan.training.resume import Progress, ResumeSource, without_secrets
 log = logging.getLogger(__name__)
 
 _MODEL_KEYS = [f"model.{name}" for name in ModelConfig.model_fields]
-_ARCHITECTURE_KEYS = "model.", "data.resolution", "data.channels", "data.labels", "adapt.enabled", "adapt.anchors"
+_ARCHITECTURE_KEYS = (
+    *("model.", "data.resolution", "data.channels", "data.labels", "adapt.enabled", "adapt.anchors"),
+    *("feature_d.enabled", "feature_d.backbone", "feature_d.resolution"),
+)
 _TUNED_KEYS = "train.batch", "train.mbstd_group", "train.lr", "train.r1_gamma", "train.ema_kimg"
 _LAUNCH_KEYS = "run_dir", "distributed.", "checkpoint.resume_from"
 
@@ -53,6 +57,8 @@ def resolve(
     _warn_of_idle_keys(values)
     if data is not None:
         values = {**values, "data.path": FROM_PYTHON}
+    if sizing := _fast_sizing(values):
+        values = fill(values, {"data.max_resolution": sizing.largest})
     dataset = _open(values, data, write_cache)
     info = dataset.info
     if progress:
@@ -63,6 +69,8 @@ def resolve(
     values = fill(values, {"data.resolution": size, "data.channels": info.channels, "data.labels": labelled})
     if values["adapt.enabled"]:
         values = fill(values, {"adapt.anchors": len(dataset)})
+    if sizing:
+        values = fill(values, fast_defaults(values, sizing, parallel.device_count(), len(dataset)))
     config = keys.build(_on_devices(values))
     check_batch(config, parallel.device_count())
     return config, dataset
@@ -89,6 +97,8 @@ def _continued(given: Values, saved: Values) -> Values:
     # The source of a fine-tuned run decided its model then, whatever the config said.
     values = _with_model(given, {key: saved[key] for key in _MODEL_KEYS}) if saved["init.source"] else given
     values = fill(values, saved)
+    if given["train.kimg"] == "auto":
+        values = {**values, "train.steps": saved["train.steps"]}
     if lines := [line for key, line in changes(saved, values).items() if key.startswith(_ARCHITECTURE_KEYS)]:
         place = values["checkpoint.dir"] or values["run_dir"]
         new_place = "checkpoint.dir and run_dir" if values["checkpoint.dir"] else "run_dir"
@@ -121,7 +131,7 @@ def _shaped_like(values: Values, architecture: Mapping[str, Any]) -> Values:
 
 
 def _with_model(values: Values, model: Values) -> Values:
-    if overruled := [key for key in model if values[key] not in (model[key], keys.KEYS[key].default)]:
+    if overruled := [key for key in model if values[key] not in (model[key], keys.KEYS[key].default, "auto")]:
         lines = (f"{key} is {keys.shown(model[key])}, not {keys.shown(values[key])}" for key in overruled)
         log.info("The architecture comes from the source: %s.", "; ".join(lines))
     return {**values, **model}
@@ -136,17 +146,28 @@ def _open(values: Values, data: Any, write_cache: bool) -> Dataset:
     return open_dataset(settings, write_cache=write_cache)
 
 
+def _fast_sizing(values: Values) -> Sizing | None:
+    """Even the images' size depends on the hardware, so this starts the devices before the data is opened."""
+    if values["defaults"] != "fast":
+        return None
+    _start_devices(fill(values, {"train.batch": ON_A_CPU.batch, "train.mbstd_group": DEFAULT_GROUP}))
+    return ON_A_CPU if jax.default_backend() == "cpu" else ON_ACCELERATORS
+
+
 def _on_devices(values: Values) -> Values:
     """The CPU is split into devices to suit the batch, whereas a batch is chosen to suit the accelerators."""
-    on_cpu = derived_values(values, accelerators=1)
-    # A CPU device should hold whole groups, and whole micro-batches.
-    batch, share = on_cpu["train.batch"], math.lcm(on_cpu["train.mbstd_group"], on_cpu["train.micro_batch"] or 1)
+    _start_devices(on_cpu := derived_values(values, accelerators=1))
+    if jax.default_backend() == "cpu" and on_cpu["train.batch"] % parallel.device_count() == 0:
+        return on_cpu
+    return derived_values(values, parallel.device_count())
+
+
+def _start_devices(values: Values) -> None:
+    """A CPU device should hold whole groups, and whole micro-batches."""
+    batch, share = values["train.batch"], math.lcm(values["train.mbstd_group"], values["train.micro_batch"] or 1)
     runtime.start(1 if batch % share else batch // share, deterministic=values["train.deterministic"])
     if jax.process_count() != parallel.host_count():
         raise InputError(f"This machine is one of {jax.process_count()} hosts. Set distributed.detect to true on each.")
-    if jax.default_backend() == "cpu" and batch % parallel.device_count() == 0:
-        return on_cpu
-    return derived_values(values, parallel.device_count())
 
 
 def _warn_of_idle_keys(values: Values) -> None:
@@ -156,6 +177,7 @@ def _warn_of_idle_keys(values: Values) -> None:
         ("augment.p", "augment.groups"): (values["augment.mode"] != "none", "augment.mode is none"),
         "augment.target": (values["augment.mode"] == "ada", "augment.mode is not ada"),
         "adapt.": (values["adapt.enabled"], "adapt.enabled is false"),
+        "feature_d.": (values["feature_d.enabled"], "feature_d.enabled is false"),
         "distributed.coordinator": (parallel.host_count() > 1, "distributed.processes is 1"),
     }
     given = [key for key, value in values.items() if value != keys.KEYS[key].default]

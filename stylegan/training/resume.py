@@ -27,6 +27,7 @@ from stylegan.io.download import is_web_url, without_query
 log = logging.getLogger(__name__)
 
 _PROGRESS_ENTRIES = "step", "images_seen", "config", "dataset"
+_OPTIONAL_ENTRIES = "evaluation", "custom_loss", "backbone_hash"
 _NETWORKS = "state_G", "state_D", "params_ema_G", "params_source_G"
 # A checkpoint may be older than any of these fields of the state, or than a metric or a phase that they count.
 _OTHER_FIELDS = [field.name for field in dataclasses.fields(State) if field.name not in (*_NETWORKS, "frozen_D")]
@@ -43,6 +44,7 @@ class Progress:
     dataset: DatasetInfo
     evaluation: dict[str, Any]
     custom_loss: str | None
+    backbone_hash: str | None
     missing_fields: list[str]  # of the state
 
     @classmethod
@@ -65,7 +67,7 @@ class ResumeSource:
         own = imported = weights = None
         if parallel.is_main_process():
             if go_back_to != 0:
-                own = checkpoints.peek([*_PROGRESS_ENTRIES, "evaluation", "custom_loss", *_OTHER_FIELDS], go_back_to)
+                own = checkpoints.peek([*_PROGRESS_ENTRIES, *_OPTIONAL_ENTRIES, *_OTHER_FIELDS], go_back_to)
             if not own and config.checkpoint.resume_from:
                 imported = _read_whole_state(config.checkpoint.resume_from)
             elif not own and config.init.source:
@@ -87,11 +89,20 @@ class ResumeSource:
             )
         log.warning("Changed the loss: %s in the checkpoint, %s now.", before or "train.loss", custom_loss)
 
+    def check_backbone(self, step_config: StepConfig) -> None:
+        if self.progress and self.progress.backbone_hash != step_config.backbone_hash:
+            settings = step_config.feature_d
+            raise InputError(
+                f"The run's heads were trained on other weights than those of {settings.weights or settings.backbone}. "
+                f"Put feature_d.weights back to {keys.shown(self.progress.config['feature_d.weights'])}, as that was "
+                "then, or choose a new run_dir."
+            )
+
     def new_state(self, config: Config, step_config: StepConfig) -> State:
         """The state at step 0, on the host. Where none of that is needed, it is a blank to restore into."""
         if not parallel.is_main_process() or (self.progress and not self.progress.missing_fields):
             blank = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), state_template(step_config))
-            return blank.replace(frozen_D=step_config.discriminator_factory.frozen_weights())
+            return blank.replace(frozen_D=step_config.frozen_weights())
         state = initial_state(step_config, config.seed)
         return with_weights_of(self.weights, config.init, state, step_config) if self.weights else state
 
@@ -137,6 +148,7 @@ def _summary(saved: Mapping[str, Any]) -> dict[str, Any]:
         "images_seen": int(saved["images_seen"]),
         "evaluation": saved.get("evaluation", {}),
         "custom_loss": saved.get("custom_loss"),
+        "backbone_hash": saved.get("backbone_hash"),
         "missing_fields": [name for name in _OTHER_FIELDS if name not in saved],
     }
 

@@ -27,6 +27,7 @@ from stylegan.training.callbacks.evaluate import Evaluate
 from stylegan.training.callbacks.guard import Guard
 from stylegan.training.callbacks.log import Log
 from stylegan.training.callbacks.preview import Preview
+from stylegan.training.estimate import Estimate
 from stylegan.training.extensions import Extensions
 from stylegan.training.host_sync import HostSync, check_same_config, check_same_data, joined_hosts
 from stylegan.training.preemption import Preemption, Stopped
@@ -60,6 +61,7 @@ def train(
 
         # Whatever can be refused comes before the first write.
         trainer = Trainer(run := _new_run(values, source, run_dir, extensions), preemption)
+        log.info("Expect %s.", _estimate(run.config, run.step_config, so_far))
         runtime.cache_compilations()
         with run_dir.claim():
             if go_back_to is not None:
@@ -170,14 +172,24 @@ def dry_run(config: Config, go_back_to: int | None = None) -> str:
     step_config = _step_config(config, dataset.info.label_dim)
     with runtime.explaining_out_of_memory("The run's state is too large for this machine."):
         state = source.new_state(config, step_config) if source.weights else state_template(step_config)
-    step = source.progress.step if source.progress else 0
+    source.check_backbone(step_config)
+    step, estimate = source.progress.step if source.progress else 0, _estimate(config, step_config, source.progress)
     return (
         f"{to_yaml(config)}"
         f"# Generator: {_count(state.state_G.params):,} parameters\n"
         f"# Discriminator: {_count(state.state_D.params):,} parameters\n"
         f"# Steps: {step:,} of {last_step(keys.values_of(config), source.progress):,} done\n"
+        f"# Time: {estimate}\n"
         f"# Devices: {parallel.device_count()} {jax.default_backend().upper()}, in {step_config.compute.precision}"
     )
+
+
+def _estimate(config: Config, step_config: StepConfig, so_far: Progress | None) -> Estimate:
+    """It warns if the rest of the run is beyond reason."""
+    step, images_seen = (so_far.step, so_far.images_seen) if so_far else (0, 0)
+    estimate = Estimate.of(step_config, max(last_step(keys.values_of(config), so_far) - step, 0))
+    estimate.warn_if_hopeless(config, images_seen)
+    return estimate
 
 
 def _is_finished(values: keys.Values, so_far: Progress) -> bool:
@@ -193,7 +205,8 @@ def _new_run(values: keys.Values, source: ResumeSource, run_dir: RunDir, extensi
     if extensions.loss:
         step_config = dataclasses.replace(step_config, loss=extensions.loss)
     check_same_data(dataset.info)
-    check_same_config(config, precision=step_config.compute.precision)
+    check_same_config(config, precision=step_config.compute.precision, backbone=step_config.backbone_hash)
+    source.check_backbone(step_config)
     run = Run(
         config,
         dataset,

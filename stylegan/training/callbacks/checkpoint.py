@@ -54,7 +54,11 @@ class Checkpoint:
 
     def _descriptions(self) -> dict[str, Any]:
         run = self.run
-        optional = {"evaluation": run.evaluation, "custom_loss": run.custom_loss}
+        optional = {
+            "evaluation": run.evaluation,
+            "custom_loss": run.custom_loss,
+            "backbone_hash": run.step_config.backbone_hash,
+        }
         return {
             "config": run.config.model_dump(),
             "architecture": dataclasses.asdict(run.step_config.architecture),

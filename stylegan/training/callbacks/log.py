@@ -11,6 +11,7 @@ from stylegan.gan.adversarial import loss_at_chance
 from stylegan.tracking.display import Display
 from stylegan.tracking.run_logger import RunLogger, check_trackers
 from stylegan.training.callbacks import Callback, Outcome
+from stylegan.training.estimate import RecentPace
 from stylegan.training.run import Run
 
 log = logging.getLogger(__name__)
@@ -37,6 +38,7 @@ class Log(Callback):
         )
         run.run_id = self._open.enter_context(self._logger).run_id
         self._at_start = self._at_last_row = step, run.clock.seconds
+        self._pace = RecentPace(*self._at_start)
 
     def on_step(self, step: int) -> None:
         run = self.run
@@ -48,9 +50,8 @@ class Log(Callback):
 
     def on_log(self, step: int, metrics: dict[str, float]) -> None:
         self._logger.log(metrics)
-        first_step, seconds = self._at_start
-        seconds_a_step = (self.run.clock.seconds - seconds) / (step - first_step)
-        self._display.show(metrics, seconds_left=(self.run.last_step - step) * seconds_a_step)
+        self._pace.add(step, self.run.clock.seconds)
+        self._display.show(metrics, seconds_left=self._pace.seconds_for(self.run.last_step - step))
 
     def on_preview(self, step: int, images: np.ndarray, path: Path) -> None:
         self._logger.preview(step, path, images, self._reals)
@@ -76,6 +77,8 @@ class Log(Callback):
         )
         if not run.config.adapt.enabled:
             del statistics["loss/consistency"]
+        if not run.config.feature_d.enabled:
+            del statistics["loss/heads"]
         (step_before, seconds_before), seconds = self._at_last_row, run.clock.seconds
         self._at_last_row = run.step, seconds
         return {
