@@ -8,6 +8,7 @@ import jax
 import pytest
 
 from stylegan import runtime
+from tests.backbone import write_backbone
 from tests.browser import chromium, watched_page
 from tests.tiny import Workplace
 
@@ -58,6 +59,12 @@ def browser():
 def page(browser):
     with watched_page(browser) as opened:
         yield opened
+
+
+@pytest.fixture(scope="session")
+def backbone(tmp_path_factory):
+    """A file for `feature_d.weights`."""
+    return write_backbone(tmp_path_factory.mktemp("backbone") / "random.safetensors")
 
 
 @pytest.fixture

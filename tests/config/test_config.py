@@ -68,7 +68,8 @@ def test_a_folder_name_stays_as_it_was_typed(load, name):
         (LEAST + "train: {steps: 5, kimg: 5}", "both set the run's length"),
         (LEAST + "model: {discriminator: skip}", "it should be 'resnet' or 'orig'"),
         (LEAST + "augment: {mode: fixed}", "Set augment.p"),
-        (LEAST + "augment: {groups: [blit, color]}", "it should be 'blit', 'geometry' or 'colour'"),
+        (LEAST + "augment: {groups: [blit, color]}", "it should be 'blit', 'geometry', 'colour' or 'diffaugment'"),
+        (LEAST + "augment: {groups: [blit, diffaugment]}", "Use it alone"),
         (LEAST + "eval: {best: recall}", "Add pr to eval.metrics"),
         (LEAST + "distributed: {processes: 2}", "need a coordinator"),
         (LEAST + "distributed: {coordinator: node1}", "Write a host and a port"),
@@ -152,7 +153,7 @@ def test_the_presets_have_the_papers_settings():
         train, model = config.train, config.model
         return train.batch, train.mbstd_group, model.channel_base, train.lr, train.r1_gamma, train.ema_kimg
 
-    assert presets() == ["adapt", "auto", "cifar10", "paper1024", "paper256", "paper512", "quickstart", "stylegan2"]
+    assert " ".join(presets()) == "adapt auto cifar10 fast paper1024 paper256 paper512 quickstart stylegan2"
     assert settings("stylegan2") == (32, 4, 32768, 0.002, 10, 10)
     assert settings("paper256") == (64, 8, 16384, 0.0025, 1, 20)
     assert settings("paper512") == (64, 8, 32768, 0.0025, 0.5, 20)

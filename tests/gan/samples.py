@@ -6,6 +6,7 @@ import numpy as np
 from stylegan.data import Batch
 from stylegan.gan.phases import MicroBatch
 from stylegan.gan.rng import random_draws
+from tests.metrics import seeded
 from tests.tiny import tiny_step
 
 
@@ -13,6 +14,11 @@ def batch_of(size, side=8):
     rng = np.random.default_rng(0)
     labels = np.eye(2, dtype=np.float32)[rng.integers(2, size=(size, 4))]
     return Batch(rng.integers(256, size=(size, side, side, 3), dtype=np.uint8), labels[:, 0], labels[:, 1:])
+
+
+def timm_image():
+    """45×56, so that odd sides are halved too."""
+    return seeded.image("wide")[:, ::5, ::7][:, :45, :56].astype(np.float32)
 
 
 def loss_of(config, phase):

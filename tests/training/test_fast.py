@@ -1,0 +1,124 @@
+"""`fast` suits the images and the hardware, and no run starts without saying how long it will take."""
+
+import contextlib
+import logging
+import shlex
+from unittest import mock
+
+import numpy as np
+import pytest
+import yaml
+from PIL import Image
+
+import stylegan
+from stylegan.cli import main
+from stylegan.config import keys
+from stylegan.config.fast import ON_ACCELERATORS, fast_defaults
+from stylegan.training import estimate
+from stylegan.training.estimate import RecentPace, duration
+from stylegan.training.resolved_config import resolve
+from tests.fake import faking
+
+TWO_CORES = 80e9  # multiply-adds a second
+
+
+@pytest.fixture
+def photos(tmp_path):
+    def draw(size, count=20):
+        (folder := tmp_path / "my photos").mkdir()
+        for number in range(count):
+            Image.new("RGB", size, (number, 90, 200)).save(folder / f"{number}.jpg")
+        return str(folder)
+
+    with contextlib.chdir(tmp_path), mock.patch.object(estimate, "_measured_rate", return_value=TWO_CORES):
+        yield draw
+
+
+def fast(path, **overrides):
+    return stylegan.load_config("fast", {"run_dir": "run", "data.path": path} | overrides)
+
+
+@pytest.mark.parametrize(
+    ("size", "resolution", "base", "backbone"),
+    [((500, 333), 64, 1024, 64), ((640, 384), "80x48", 1024, 64), ((32, 32), 32, 512, 64)],
+)
+def test_on_a_cpu_it_trains_in_colour_at_64_px_at_most(photos, size, resolution, base, backbone):
+    config, _ = resolve(keys.values_of(fast(photos(size))), write_cache=False)
+    assert (config.data.resolution, config.data.channels, config.feature_d.resolution) == (resolution, 3, backbone)
+    assert (config.model.channel_base, config.model.channel_max, config.train.batch) == (base, 64, 16)
+
+
+def test_a_key_that_is_set_stays(photos):
+    given = {"data.resolution": 128, "model.channel_max": 512, "train.batch": 8, "train.lr": 1, "train.steps": 5}
+    values = keys.values_of(resolve(keys.values_of(fast(photos((256, 256)), **given)), write_cache=False)[0])
+    assert {key: values[key] for key in given} == given and values["train.kimg"] is None
+
+
+@pytest.mark.parametrize(("devices", "images", "batch", "kimg"), [(1, 5000, 32, 2000), (3, 100, 36, 300)])
+def test_accelerators_get_a_wider_and_longer_run_unless_the_images_are_few(devices, images, batch, kimg):
+    found = fast_defaults(keys.values_of(fast("x", **{"data.resolution": 256})), ON_ACCELERATORS, devices, images)
+    assert (found["train.batch"], found["train.kimg"], found["model.channel_base"]) == (batch, kimg, 8192)
+
+
+def test_a_resume_keeps_the_length_and_the_width(photos, backbone):
+    path, pretrained = photos((8, 8)), {"feature_d.weights": backbone}
+    with faking():
+        assert stylegan.train(fast(path, **pretrained, **{"train.kimg": 0.032, "model.channel_max": 4})).step == 2
+        assert stylegan.train(fast(path, **pretrained)).step == 2
+        assert stylegan.train(fast(path, **pretrained, **{"train.steps": 3})).step == 3
+        assert stylegan.train(fast(path, **pretrained)).step == 3
+
+
+def test_a_run_of_years_is_warned_of_with_a_command_that_works(photos, backbone, caplog, capsys):
+    flags = ["--run_dir", "my run", "--data.path", photos((500, 333)), "--data.fit", "pad", "--dry-run"]
+    assert main(["train", "--config", "auto", *flags]) == 0
+    assert "# Time: about 5 years" in capsys.readouterr().out
+    (warning,) = (record.message for record in caplog.records if record.levelno == logging.WARNING)
+    assert "would take about 5 years" in warning
+    caplog.clear()
+    _, *command = shlex.split(warning.splitlines()[-1])
+    assert main([*command, "--feature_d.weights", backbone, "--dry-run"]) == 0
+    printed = capsys.readouterr().out
+    assert yaml.safe_load(printed)["data"]["fit"] == "pad" and " minutes for " in printed
+    assert "would take" not in caplog.text
+
+
+def test_a_long_fast_run_is_told_a_length_and_all_before_compiling(photos, backbone, caplog):
+    class Stop(stylegan.Callback):
+        def on_start(self, step):
+            self.said = caplog.text
+            self.run.request_stop()
+
+    overrides = {"feature_d.weights": backbone, "train.kimg": 1e6, "model.channel_max": 4}
+    with faking(), caplog.at_level(logging.INFO):
+        stylegan.train(fast(photos((8, 8)), **overrides), callbacks=[stop := Stop()])
+    assert "To end in about 12 hours, add --train.kimg" in stop.said and "Expect about" in stop.said
+    assert "Compiling" not in stop.said
+
+
+def test_the_measured_rate_is_that_of_a_computer():
+    assert 1e7 < estimate._measured_rate("float32") < 1e14
+
+
+@pytest.mark.parametrize(
+    ("seconds", "words"),
+    [
+        (1, "1 minute"),
+        (1790, "30 minutes"),
+        (7000, "117 minutes"),
+        (9000, "3 hours"),
+        (4e5, "5 days"),
+        (1e8, "4 years"),
+    ],
+)
+def test_a_duration_is_rounded_up(seconds, words):
+    assert duration(seconds) == words
+
+
+def test_the_time_left_follows_the_recent_speed():
+    pace, seconds_a_step = RecentPace(0, 0), [1] * 1000 + [4] * 30
+    for step, seconds in enumerate(np.cumsum(seconds_a_step), 1):
+        pace.add(step, seconds)
+    assert pace.seconds_for(100) == 400
+    pace.add(1031, 2120)
+    assert pace.seconds_for(1) == 1000
