@@ -64,8 +64,10 @@ class AugmentedDiscriminator:
         return augment(images, self.uniforms[:, which], self.p, self.groups)
 
     def _logits(self, images: Array, labels: Array) -> Logits:
-        heads = self.heads and self.heads.bind({"params": self.variables["params"]["heads"]})
-        return Logits(self._ordinary(images, labels), heads and heads(self.variables["frozen"], images, labels))
+        if self.heads is None:
+            return Logits(self._ordinary(images, labels), None)
+        heads = self.heads.bind({"params": self.variables["params"]["heads"]})
+        return Logits(self._ordinary(images, labels), heads(self.variables["frozen"], images, labels))
 
     def _ordinary(self, images: Array, labels: Array) -> Array:
         network = self.network.bind(self.variables)

@@ -79,7 +79,7 @@ def _builder(config: StepConfig) -> Callable[..., tuple[State, Any]]:
         _, of_D = discriminator.apply({"frozen": frozen}, images, labels, rngs=key_D, mutable=True, **both_heads)
         if heads := config.feature_discriminator:
             of_heads = heads.init(key_D, frozen, images, labels)
-            of_D = of_D | {name: of_D.get(name, {}) | {"heads": values} for name, values in of_heads.items()}
+            of_D = {name: {**of_D.get(name, {}), "heads": values} for name, values in of_heads.items()}
         state = State(
             step=jnp.int32(0),
             images_seen=jnp.int32(0),

@@ -49,7 +49,8 @@ def discriminator(entries: dict[str, Any], fitting: Architecture, program: str) 
         reason = "The network has no discriminator"
     else:
         arrays = dict(trees.leaves(entries["state_D"]["params"]))
-        arrays = {path: array for path, array in arrays.items() if not path.startswith("patch/")}  # adaptation's head
+        # Adaptation's head and the feature discriminator's are only for training here.
+        arrays = {path: array for path, array in arrays.items() if not path.startswith(("patch/", "heads/"))}
         if not (misfit := _misfit(arrays, shapes)):
             return arrays
         reason = f"{program} cannot hold the network's discriminator, which {misfit}"

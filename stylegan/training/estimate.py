@@ -10,6 +10,7 @@ import logging
 import math
 import shlex
 import time
+from collections.abc import Callable
 from typing import Self
 
 import jax
@@ -27,7 +28,8 @@ log = logging.getLogger(__name__)
 _A_MULTIPLY_ADD, _AN_ACTIVATION = 1.5, 700  # in a convolution, and in all that comes between two of them
 _A_BACKBONE_PIXEL = {"timm/resnet18.a1_in1k": 340_000, "timm/resnet50.a1_in1k": 800_000}  # in a step, with the heads
 _A_WARPED_PIXEL = 60_000
-_MAIN_PASSES, _PATH_LENGTH_PASSES, _R1_PASSES = 12, 4, 7  # through a network; a gradient counts for two more
+# Through a network, for each image. A gradient counts one more for the inputs, and another for the weights.
+_G_PASSES, _D_PASSES, _PATH_LENGTH_PASSES, _R1_PASSES = 4, 8, 4, 7
 # An accelerator's matrix units are much further ahead of its memory, and a step is thousands of launches.
 _ACCELERATOR_SHORTFALL, _ACCELERATOR_STEP_SECONDS = 3.5, 0.008
 _COMPILING_SECONDS, _RECENT_SECONDS = 120, 90
@@ -89,9 +91,11 @@ class RecentPace:
 
 def work_per_image(config: StepConfig) -> float:
     architecture, features = config.architecture, config.feature_d
-    passes = _MAIN_PASSES + config.uses_r1 * _R1_PASSES / config.r1_interval
-    passes += bool(config.pl_weight) * _PATH_LENGTH_PASSES / config.pl_interval
-    work = passes * _one_pass(architecture)
+    of_G = _G_PASSES + bool(config.pl_weight) * _PATH_LENGTH_PASSES / config.pl_interval
+    of_D = _D_PASSES + config.uses_r1 * _R1_PASSES / config.r1_interval
+    work = of_G * _one_pass(architecture, architecture.features) + of_D * _one_pass(
+        architecture, architecture.d_features
+    )
     if {"blit", "geometry"} & set(config.augment_groups):
         work += _A_WARPED_PIXEL * architecture.width * architecture.height
     if features.enabled and features.resolution:
@@ -106,12 +110,12 @@ def duration(seconds: float) -> str:
     return f"{count:,} {name}{'s' * (count > 1)}"
 
 
-def _one_pass(architecture: Architecture) -> float:
-    """Forward through the generator. The discriminator is its mirror image, and costs as much."""
+def _one_pass(architecture: Architecture, features: Callable[[int], int]) -> float:
+    """Forward through a network with so many channels in each block."""
     work = 0.0
     for block in architecture.blocks:
-        pixels, channels = math.prod(architecture.grid(block)), architecture.features(block)
-        inputs = channels + architecture.features(block // 2) / 4  # The resampling convolution has a quarter's pixels.
+        pixels, channels = math.prod(architecture.grid(block)), features(block)
+        inputs = channels + features(block // 2) / 4  # The resampling convolution has a quarter's pixels.
         work += pixels * channels * (9 * inputs * _A_MULTIPLY_ADD + 2 * _AN_ACTIVATION)
     return work
 
