@@ -5,13 +5,38 @@ import resource
 import sys
 import timeit
 from collections.abc import Callable
+from typing import Any
+
+Job = Callable[[], object]
+INTERVALS = {"GENERATOR": 1, "PATH_LENGTH": 4, "DISCRIMINATOR": 1, "R1": 16, "EMA": 1}
+CYCLE = max(INTERVALS.values())
 
 
 def report(
-    jobs: dict[str, Callable[[], object]], repeats: int, compile_seconds: float, device_peak: Callable[[], int | None]
+    settings: dict[str, Any],
+    *,
+    phases: dict[str, Job],
+    take_step: Callable[[int], object],
+    sample: Job,
+    wait: Job,
+    device_peak: Callable[[], int] | None,
+    compile_seconds: float = 0,
 ) -> None:
-    seconds = {name: min(timeit.repeat(job, number=1, repeat=1 + repeats)[1:]) for name, job in jobs.items()}
+    """Print the figures as a line of JSON. `device_peak` gives an accelerator's peak memory, and is None on a CPU."""
+
+    def best(job: Job) -> float:
+        return min(timeit.repeat(lambda: (job(), wait()), number=1, repeat=1 + settings["repeats"])[1:])
+
+    if device_peak:
+        # The host runs ahead of an accelerator, so waiting after each phase would add time that training does not take.
+        step_seconds = best(lambda: [take_step(step) for step in range(CYCLE)]) / CYCLE
+    else:
+        step_seconds = sum(best(job) / INTERVALS[name] for name, job in phases.items())
     host_peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    print(
-        json.dumps({"seconds": seconds, "compile_seconds": compile_seconds, "peak_bytes": device_peak() or host_peak})
-    )
+    figures = {
+        "training, images/s": settings["batch"] / step_seconds,
+        "peak memory, MB": (device_peak() if device_peak else host_peak) / 1e6,
+        "sampling, images/s": settings["samples"] / best(sample),
+        "compiling, s": compile_seconds,
+    }
+    print(json.dumps(figures))

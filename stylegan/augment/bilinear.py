@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-Places = tuple[Array, Array]  # rows and columns, each [N, H', W']
+Places = tuple[Array, Array]  # rows and columns, each [H', N, W']
 
 # The largest value of a plane becomes this whole number, so an int32 holds 256 of them. Under ADA's strongest zoom,
 # one pixel collects about 10.
@@ -17,20 +17,20 @@ _IN_BOUNDS = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
 def sample(size: tuple[int, int], planes: Array, places: Places) -> Array:
-    """The values of [N, C, *size] at `places`, as [N, C, H', W']. It has no gradient in the places."""
+    """The values of [H, N, C, W] at `places`, as [H', N, C, W']. `size` is (H, W). The places get no gradient."""
     pixels = planes.reshape(-1)
-    return sum(weight * pixels.at[index].get(**_IN_BOUNDS) for index, weight in _corners(size, planes.shape[1], places))
+    return sum(weight * pixels.at[index].get(**_IN_BOUNDS) for index, weight in _corners(size, planes.shape[2], places))
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
 def _spread(size: tuple[int, int], values: Array, places: Places) -> Array:
     """The transpose of `sample`, summed in fixed point. To sum floats in a fixed order, XLA would sort them first."""
-    count, channels = values.shape[:2]
-    unit = jnp.maximum(jnp.abs(values).max(axis=(2, 3), keepdims=True), 1e-30) / _FIXED_POINT
+    count, channels = values.shape[1:3]
+    unit = jnp.maximum(jnp.abs(values).max(axis=(0, 3), keepdims=True), 1e-30) / _FIXED_POINT
     sums = jnp.zeros(count * channels * size[0] * size[1], jnp.int32)
     for index, weight in _corners(size, channels, places):
         sums = sums.at[index].add(jnp.rint(weight * values / unit).astype(jnp.int32), **_IN_BOUNDS)
-    return sums.reshape(count, channels, *size) * unit
+    return sums.reshape(size[0], count, channels, size[1]) * unit
 
 
 sample.defvjp(lambda size, x, places: (sample(size, x, places), places), lambda s, at, dy: (_spread(s, dy, at), None))
@@ -39,10 +39,11 @@ _spread.defvjp(lambda size, y, places: (_spread(size, y, places), places), lambd
 
 def _corners(size: tuple[int, int], channels: int, places: Places) -> Iterator[tuple[Array, Array]]:
     """For each of the four pixels around a place, its index in all the planes, and its weight."""
-    (height, width), count = size, len(places[0])
-    rows, columns = (jnp.clip(place, 0, side - 1)[:, None] for place, side in zip(places, size, strict=True))
+    (height, width), count = size, places[0].shape[1]
+    rows, columns = (jnp.clip(place, 0, side - 1)[:, :, None] for place, side in zip(places, size, strict=True))
     top, left = jnp.minimum(rows.astype(jnp.int32), height - 2), jnp.minimum(columns.astype(jnp.int32), width - 2)
-    first = (jnp.arange(count * channels).reshape(count, channels, 1, 1) * height + top) * width + left
+    row_length = count * channels * width
+    first = top * row_length + jnp.arange(0, row_length, width).reshape(count, channels, 1) + left
     for down, row_weight in enumerate((top + 1 - rows, rows - top)):
         for right, column_weight in enumerate((left + 1 - columns, columns - left)):
-            yield first + down * width + right, row_weight * column_weight
+            yield first + down * row_length + right, row_weight * column_weight

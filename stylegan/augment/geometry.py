@@ -19,7 +19,8 @@ def draw(sampler: ParamSampler, groups: Collection[str], height: int, width: int
     transform itself, so the amounts are used as they are drawn.
     """
     transforms = {"blit": blits(sampler, height, width), "geometry": distortions(sampler, height, width)}
-    return functools.reduce(jnp.matmul, (m for group in transforms if group in groups for m in transforms[group]))
+    exact_product = functools.partial(jnp.matmul, precision="highest")  # TF32 would take a shift off its pixel.
+    return functools.reduce(exact_product, (m for group in transforms if group in groups for m in transforms[group]))
 
 
 def blits(sampler: ParamSampler, height: int, width: int) -> list[Array]:

@@ -16,7 +16,7 @@ LOWPASS = np.array([
     0.238952174783, -0.051362480968, -0.014891874045, 0.031625278294, 0.001249960973, -0.005515933502,
 ])  # fmt: skip
 _REACH = len(LOWPASS) // 4  # pixels on each side
-_ROWS_A_TILE = 256
+_ROWS_A_TILE = 540  # A side of 256 pixels, doubled, is still one.
 
 
 def warp(images: Array, matrices: Array, padding: int = 2 * _REACH) -> Array:
@@ -26,16 +26,15 @@ def warp(images: Array, matrices: Array, padding: int = 2 * _REACH) -> Array:
     out are folded back in. Padding by the whole size is exact, but doubles nine times the pixels for a change of 2%.
     """
     _, height, width, _ = images.shape
-    y, x = np.meshgrid(_sample_places(height), _sample_places(width), indexing="ij", sparse=True)
-    m = matrices[..., None, None]
+    y, x, m = _sample_places(height)[:, None, None], _sample_places(width), matrices[..., None]
     rows = _doubled_index(m[:, 1, 0] * x + m[:, 1, 1] * y + m[:, 1, 2], height, padding)
     columns = _doubled_index(m[:, 0, 0] * x + m[:, 0, 1] * y + m[:, 0, 2], width, padding)
 
-    # With the channels first, a filter along either axis is a plain matrix product.
-    planes = images.transpose(0, 3, 1, 2)
-    doubled = _filter(_doubling(height, padding), _filter(_doubling(width, padding), planes, axis=3), axis=2)
-    samples = bilinear.sample(doubled.shape[2:], doubled, (rows, columns))
-    return _filter(_halving(width), _filter(_halving(height), samples, axis=2), axis=3).transpose(0, 2, 3, 1)
+    # As [H, N, C, W], a filter along either axis is a plain matrix product.
+    planes = images.transpose(1, 0, 3, 2)
+    doubled = _filter(_doubling(height, padding), _filter(_doubling(width, padding), planes, axis=3), axis=0)
+    samples = bilinear.sample((len(doubled), doubled.shape[3]), doubled, (rows, columns))
+    return _filter(_halving(width), _filter(_halving(height), samples, axis=0), axis=3).transpose(1, 0, 3, 2)
 
 
 def _sample_places(size: int) -> np.ndarray:
@@ -68,10 +67,12 @@ def _lowpass_at(taps: np.ndarray) -> np.ndarray:
 
 
 def _filter(matrix: np.ndarray, images: Array, axis: int) -> Array:
-    """Multiply along one axis. The matrix is a narrow band, so a large one is cut into tiles that skip its zeros."""
+    """Multiply along the first or last axis. The matrix is a band, so a large one is cut into tiles that skip zeros."""
     parts = []
     for tile in np.array_split(matrix, math.ceil(len(matrix) / _ROWS_A_TILE)):
         first, *_, last = np.flatnonzero(tile.any(axis=0)).tolist()
         part = jax.lax.slice_in_dim(images, first, last + 1, axis=axis)
-        parts.append(jnp.moveaxis(jnp.tensordot(tile[:, first : last + 1], part, (1, axis)), 0, axis))
+        band = tile[:, first : last + 1]
+        product = band @ part.reshape(len(part), -1) if axis == 0 else part.reshape(-1, part.shape[-1]) @ band.T
+        parts.append(product.reshape(*images.shape[:axis], len(band), *images.shape[axis + 1 :]))
     return jnp.concatenate(parts, axis)

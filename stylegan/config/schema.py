@@ -77,6 +77,8 @@ class TrainConfig(Section):
     """The half-life is at most this share of the images seen; null for no limit. auto is 0.05, or null to fine-tune."""
     precision: Precision = "auto"
     """Arithmetic of the four highest resolutions. auto is float32 on a CPU and half precision elsewhere."""
+    formulation: Literal["auto", "plain", "winograd", "filtered", "mixed", "folded"] = "auto"
+    """How the convolutions are computed, which changes only rounding. `stylegan doctor` times each."""
     remat: bool = False
     """Recompute activations in the backward pass, which takes more time and less memory."""
     deterministic: bool = False

@@ -68,7 +68,7 @@ class StepConfig:
         assert data.resolution and data.channels and augment.kimg
         return cls(
             Architecture(*parse_size(data.resolution), data.channels, label_dim, **config.model.model_dump()),
-            compute or Compute.for_device(train.precision, train.remat),
+            compute or Compute.for_device(train.precision, train.remat, train.formulation),
             **train.model_dump(include={field.name for field in dataclasses.fields(cls)} - {"loss"}),
             uses_r1=bool(train.r1_gamma),
             augment_groups=() if augment.mode == "none" else tuple(augment.groups),

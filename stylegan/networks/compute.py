@@ -8,10 +8,20 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
+from stylegan.networks.accelerator_convolution import AcceleratorConvolutions
 from stylegan.networks.architecture import Architecture
 from stylegan.networks.convolution import Convolutions
 from stylegan.networks.cpu_convolution import CpuConvolutions
 
+# Ways of computing the same convolutions, by their names in `train.formulation`.
+FORMULATIONS = {
+    "plain": Convolutions(),
+    "winograd": CpuConvolutions(),
+    "filtered": AcceleratorConvolutions(wide=0),
+    "mixed": AcceleratorConvolutions(),
+    "folded": AcceleratorConvolutions(wide=2**31),
+}
+_USUAL_FORMULATIONS = {"cpu": "winograd", "gpu": "mixed", "tpu": "folded"}
 _HALF_PRECISION_BLOCKS = 4
 Block = TypeVar("Block", bound=type[nn.Module])
 
@@ -23,11 +33,13 @@ class Compute:
     remat: bool = False
 
     @classmethod
-    def for_device(cls, precision: str = "auto", remat: bool = False) -> "Compute":
-        """The convolutions, and unless it is given the precision, that suit the default device."""
-        device = jax.local_devices()[0]
-        convolutions = CpuConvolutions() if device.platform == "cpu" else Convolutions()
-        return cls(convolutions, fastest_precision(device) if precision == "auto" else precision, remat)
+    def for_device(
+        cls, precision: str = "auto", remat: bool = False, formulation: str = "auto", device: Any = None
+    ) -> "Compute":
+        """Whatever is `auto` is chosen to suit `device`, or this host's first."""
+        device = device or jax.local_devices()[0]
+        name = _USUAL_FORMULATIONS.get(device.platform, "plain") if formulation == "auto" else formulation
+        return cls(FORMULATIONS[name], fastest_precision(device) if precision == "auto" else precision, remat)
 
     def dtype(self, architecture: Architecture, block: int) -> jnp.dtype:
         """Half precision covers the four highest resolutions, but never the first block."""

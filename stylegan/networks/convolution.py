@@ -1,28 +1,31 @@
 """The convolutions that the networks need, as XLA's own operation. Kernels are [3, 3, in, out]."""
 
+import dataclasses
+
 import jax.numpy as jnp
 from jax import Array, lax
 
-from stylegan.networks.resampling import blur_by_convolution
+from stylegan.networks.resampling import blur_by_convolution, upsample_image
 
-_LAYOUT = ("NHWC", "HWIO", "NHWC")
+LAYOUT = ("NHWC", "HWIO", "NHWC")
 
 
+@dataclasses.dataclass(frozen=True)
 class Convolutions:
-    """The path for GPUs and TPUs, and the definition that a tuned subclass must match."""
+    """The definition, which each device's tuned subclass must match."""
 
     def same(self, x: Array, kernel: Array) -> Array:
         """Keep the size."""
-        return lax.conv_general_dilated(x, kernel, (1, 1), "SAME", dimension_numbers=_LAYOUT)
+        return lax.conv_general_dilated(x, kernel, (1, 1), "SAME", dimension_numbers=LAYOUT)
 
     def strided(self, x: Array, kernel: Array) -> Array:
         """Stride 2 with no padding: a side of 2n + 1 pixels becomes n."""
-        return lax.conv_general_dilated(x, kernel, (2, 2), "VALID", dimension_numbers=_LAYOUT)
+        return lax.conv_general_dilated(x, kernel, (2, 2), "VALID", dimension_numbers=LAYOUT)
 
     def transposed(self, x: Array, kernel: Array) -> Array:
         """Stride 2, transposed: a side of n pixels becomes 2n + 1."""
         flipped = jnp.flip(kernel, (0, 1))
-        return lax.conv_general_dilated(x, flipped, (1, 1), [(2, 2)] * 2, (2, 2), dimension_numbers=_LAYOUT)
+        return lax.conv_general_dilated(x, flipped, (1, 1), [(2, 2)] * 2, (2, 2), dimension_numbers=LAYOUT)
 
     def blur(self, x: Array, padding: int) -> Array:
         """The resampling filter: a side of n pixels becomes n + 2·padding − 3."""
@@ -38,8 +41,17 @@ class Convolutions:
 
     def pointwise(self, x: Array, kernel: Array) -> Array:
         """A 1×1 convolution, by a kernel [in, out], or by one for each sample, [N, in, out]."""
-        return x @ kernel if kernel.ndim == 2 else jnp.einsum("nhwi,nio->nhwo", x, kernel)
+        # With the pixels on one axis, the kernel's gradient needs no transposed copy of them.
+        return (x.reshape(*kernel.shape[:-2], -1, x.shape[-1]) @ kernel).reshape(*x.shape[:-1], -1)
+
+    def pointwise_down(self, x: Array, kernel: Array) -> Array:
+        """Filter and convolve by a kernel [in, out], to half the size."""
+        return self.pointwise(self.halve(x), kernel)
 
     def halve(self, x: Array) -> Array:
         """Filter, and keep every second pixel."""
         return self.blur(x, 1)[:, ::2, ::2]
+
+    def upsample(self, image: Array) -> Array:
+        """Double the image that the generator has drawn so far."""
+        return upsample_image(image)

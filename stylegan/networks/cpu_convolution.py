@@ -4,6 +4,7 @@ JAX differentiates these to any order into more products and a scatter, all of w
 convolution stays ahead only on narrow layers.
 """
 
+import dataclasses
 import functools
 from typing import Any
 
@@ -22,11 +23,11 @@ _FEWEST_LARGE_TILES = 16
 _IN_BOUNDS: dict[str, Any] = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
 
 
+@dataclasses.dataclass(frozen=True)
 class CpuConvolutions(Convolutions):
     """Layers with at least `wide` input and output channels take Winograd's form."""
 
-    def __init__(self, wide: int = 64) -> None:
-        self.wide = wide
+    wide: int = 64
 
     def same(self, x: Array, kernel: Array) -> Array:
         if min(kernel.shape[2:]) < self.wide:
@@ -107,7 +108,8 @@ def _window_indices(shape: tuple[int, ...], size: int, stride: int) -> Array:
 
 def _pixels(x: Array, indices: Array) -> Array:
     """[indices.size, C]"""
-    return _computed_once(x).reshape(-1, x.shape[-1]).at[_computed_once(indices.reshape(-1))].get(**_IN_BOUNDS)
+    rows = _computed_once(x).reshape(-1, x.shape[-1])
+    return _computed_once(rows.at[_computed_once(indices.reshape(-1))].get(**_IN_BOUNDS))
 
 
 @jax.custom_vjp

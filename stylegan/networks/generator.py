@@ -11,7 +11,6 @@ from stylegan.networks.compute import Compute
 from stylegan.networks.initial import normal_param
 from stylegan.networks.layers import StyledConv, ToImage
 from stylegan.networks.mapping import Mapping
-from stylegan.networks.resampling import upsample_image
 
 
 class Generator(nn.Module):
@@ -48,7 +47,7 @@ class Synthesis(nn.Module):
             layer = 2 * k + 1
             module = self.compute.block(Block)(self.architecture, self.compute, block, name=f"b{block}")
             x, detail = module(x, ws[:, layer : layer + 3], noise[layer : layer + 2])
-            image = upsample_image(image) + detail
+            image = self.compute.convolutions.upsample(image) + detail
         return image
 
 

@@ -52,7 +52,7 @@ class Conv(nn.Module):
         kernel = (weight / math.sqrt(weight.size / self.features)).astype(x.dtype)
         ops = self.convolutions
         if self.size == 1:
-            x = ops.pointwise(ops.halve(x) if self.down else x, kernel[0, 0])
+            x = (ops.pointwise_down if self.down else ops.pointwise)(x, kernel[0, 0])
         else:
             x = ops.down(x, kernel) if self.down else ops.same(x, kernel)
         if self.linear:
@@ -91,8 +91,10 @@ class StyledConv(nn.Module):
             x, demodulation = ops.up(x, weight.astype(dtype)), 4 * demodulation
         else:
             x = ops.same(x, weight.astype(dtype))
-        x = x * demodulation[:, None, None].astype(dtype) + (noise * noise_strength)[..., None].astype(dtype)
-        return activate(x + bias.astype(dtype), self.clamp)
+        # Given one shape, [N, 1, 1, C], all three get their gradients from a single pass over the image.
+        terms = jnp.broadcast_arrays(demodulation[:, None, None], noise_strength, bias)
+        scale, strength, shift = lax.optimization_barrier([term.astype(dtype) for term in terms])
+        return activate(x * scale + noise[..., None].astype(dtype) * strength + shift, self.clamp)
 
 
 class ToImage(nn.Module):

@@ -1,12 +1,13 @@
 """The [1, 3, 3, 1] low-pass filter that goes with every change of resolution."""
 
-import functools
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+Blur = Callable[[Array, int], Array]
 TAPS = np.array([1, 3, 3, 1]) / 8
 
 
@@ -25,19 +26,71 @@ def blur_by_convolution(x: Array, padding: int) -> Array:
     )
 
 
-@functools.partial(jax.custom_vjp, nondiff_argnums=(1,))
+def _its_own_transpose(blur: Blur) -> Blur:
+    """The filter is symmetric, so its transpose is itself with the complementary padding. That holds to any order."""
+    wrapped = jax.custom_vjp(blur, nondiff_argnums=(1,))
+    wrapped.defvjp(lambda x, padding: (wrapped(x, padding), None), lambda padding, _, dy: (wrapped(dy, 3 - padding),))
+    return wrapped
+
+
+@_its_own_transpose
 def blur_by_slices(x: Array, padding: int) -> Array:
-    """The same filter as sums of shifted slices, which a CPU runs far faster than a depthwise convolution."""
+    """The same filter as sums of shifted slices, an axis at a time. A CPU runs it far faster than a convolution."""
     x = pad_image(x, padding, padding)
-    x = (x[:, :-3] + x[:, 3:]) * 0.125 + (x[:, 1:-2] + x[:, 2:-1]) * 0.375
-    return (x[:, :, :-3] + x[:, :, 3:]) * 0.125 + (x[:, :, 1:-2] + x[:, :, 2:-1]) * 0.375
+    x = _weigh(x[:, :-3], x[:, 1:-2], x[:, 2:-1], x[:, 3:])
+    return _weigh(x[:, :, :-3], x[:, :, 1:-2], x[:, :, 2:-1], x[:, :, 3:])
 
 
-# The filter is symmetric, so its transpose is itself with the complementary padding. That holds to any order.
-blur_by_slices.defvjp(
-    lambda x, padding: (blur_by_slices(x, padding), None),
-    lambda padding, _, cotangent: (blur_by_slices(cotangent, 3 - padding),),
-)
+@_its_own_transpose
+def blur_in_one_pass(x: Array, padding: int) -> Array:
+    """Both axes at once. That is twice the additions, but on a GPU one kernel, into which its neighbours fuse."""
+    return _sixteen_taps(pad_image(x, padding, padding), stride=1)
+
+
+def blur_kernel(kernel: Array) -> Array:
+    """The kernel, three taps wider and taller, that does at once what the filter and `kernel` do in turn."""
+    size, _, *channels = kernel.shape
+    blurred = blur_in_one_pass(kernel.reshape(1, size, size, -1).astype(jnp.float32), 3)
+    return blurred.reshape(size + 3, size + 3, *channels).astype(kernel.dtype)
+
+
+@jax.custom_vjp
+def halve_in_one_pass(x: Array) -> Array:
+    """Filter only the pixels that are kept, which are every second one."""
+    return _sixteen_taps(pad_image(x, 1, 1), stride=2)
+
+
+@jax.custom_vjp
+def double_in_one_pass(x: Array) -> Array:
+    """The transpose of halving. A new pixel mixes the old one in which it lies with the three next nearest."""
+    batch, height, width, channels = x.shape
+    padded = pad_image(x, 1, 1)
+    is_left = jnp.arange(2)[:, None] == 0
+
+    def doubled_row(row: int) -> Array:
+        left, own, right = (padded[:, row : row + height, None, k : k + width, None] for k in range(3))
+        return own * 0.375 + jnp.where(is_left, left, right) * 0.125
+
+    doubled = doubled_row(1) * 0.375 + jnp.where(is_left[..., None, None], doubled_row(0), doubled_row(2)) * 0.125
+    return doubled.reshape(batch, 2 * height, 2 * width, channels)
+
+
+halve_in_one_pass.defvjp(lambda x: (halve_in_one_pass(x), None), lambda _, dy: (double_in_one_pass(dy),))
+double_in_one_pass.defvjp(lambda x: (double_in_one_pass(x), None), lambda _, dy: (halve_in_one_pass(dy),))
+
+
+def _sixteen_taps(x: Array, stride: int) -> Array:
+    _, height, width, _ = x.shape
+
+    def filtered_row(row: int) -> Array:
+        ends = ((len(x), height - 3 + row, width - 3 + k, x.shape[3]) for k in range(4))
+        return _weigh(*(lax.slice(x, (0, row, k, 0), end, (1, stride, stride, 1)) for k, end in enumerate(ends)))
+
+    return _weigh(*map(filtered_row, range(4)))
+
+
+def _weigh(a: Array, b: Array, c: Array, d: Array) -> Array:
+    return (a + d) * 0.125 + (b + c) * 0.375
 
 
 def upsample_image(image: Array) -> Array:

@@ -1,0 +1,138 @@
+"""Compile the trainer's phases for an accelerator that this machine does not have, and count what they would do.
+
+    make compilers
+    python benchmarks/compile_for.py h100 --config paper256 --batch 32 --out hlo
+
+It writes each phase's optimised program to OUT/<PHASE>.hlo. The lower bound ranks formulations and is no measurement.
+A v5e needs libtpu: see docs/accelerators.md.
+"""
+
+import argparse
+import dataclasses
+import functools
+import os
+import sys
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+from jax.experimental import topologies
+from kernel_costs import Cost, gpu_costs, tpu_costs
+
+from stylegan import InputError, load_config
+from stylegan.config.derive import derive
+from stylegan.data import Batch
+from stylegan.gan.config import Hyperparameters, StepConfig
+from stylegan.gan.initialization import state_template
+from stylegan.gan.phases import PHASES, Phase
+from stylegan.gan.step import TrainingStep
+from stylegan.gan.updates import update
+from stylegan.networks.compute import FORMULATIONS, Compute
+from stylegan.parallel.devices import AXIS
+
+# Apart from the other packages, where JAX would find the plugin and look for a card at every start.
+COMPILERS = Path(sys.prefix) / "compilers"
+# From NVIDIA's data sheet for the H100 SXM.
+H100 = """
+gpu_device_info {
+  threads_per_block_limit: 1024  threads_per_warp: 32  threads_per_core_limit: 2048
+  shared_memory_per_block: 49152  shared_memory_per_block_optin: 232448  shared_memory_per_core: 233472
+  registers_per_core_limit: 65536  registers_per_block_limit: 65536
+  block_dim_limit_x: 2147483647  block_dim_limit_y: 65535  block_dim_limit_z: 65535
+  core_count: 132  fpus_per_core: 128  clock_rate_ghz: 1.98  cuda_compute_capability { major: 9 }
+  memory_bandwidth: 3352320000000  l2_cache_size: 52428800  device_memory_size: 84942979072
+}
+platform_name: "CUDA"  dnn_version_info { major: 9 minor: 10 }  device_description_str: "NVIDIA H100 80GB HBM3"
+"""
+
+
+def absent_h100() -> list[Any]:
+    sys.path.append(str(COMPILERS))
+    os.environ["PATH"] += f"{os.pathsep}{COMPILERS / 'nvidia/cu13/bin'}"
+    os.environ["JAX_SKIP_CUDA_CONSTRAINTS_CHECK"] = "1"
+    os.environ["XLA_FLAGS"] = "--xla_gpu_enable_triton_gemm=false"  # Its tiles are chosen by timing them on a card.
+    jax.devices()  # which finds the plugins
+    return topologies.get_topology_desc(platform="cuda", topology="1x1x1", target_config=H100).devices
+
+
+def absent_v5e() -> list[Any]:
+    sys.path.append(str(COMPILERS))
+    # Without the first, libtpu asks Google Cloud's metadata server for the others.
+    os.environ.update(
+        TPU_SKIP_MDS_QUERY="1", TPU_ACCELERATOR_TYPE="v5litepod-1", TPU_WORKER_HOSTNAMES="localhost", TPU_WORKER_ID="0"
+    )
+    return topologies.get_topology_desc("v5e:1x1", "tpu", chips_per_host_bounds=(1, 1, 1)).devices
+
+
+TARGETS = {"h100": (absent_h100, "gpu"), "v5e": (absent_v5e, "tpu")}
+
+
+def compile_phase(config: StepConfig, hyperparameters: Hyperparameters, phase: Phase, devices: list[Any]) -> Any:
+    architecture, mesh = config.architecture, jax.sharding.Mesh(np.array(devices), (AXIS,))
+    images = np.zeros((config.batch, architecture.height, architecture.width, architecture.channels), np.uint8)
+    labels = np.zeros((config.batch, 3, 0), np.float32)
+    inputs = TrainingStep(config, hyperparameters).inputs(phase, Batch(images, labels[:, 0], labels))
+    arguments = jax.tree.map(
+        lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, sharding=jax.NamedSharding(mesh, jax.P())),
+        (state_template(config), hyperparameters, {name: of_devices[0] for name, of_devices in inputs.items()}),
+    )
+    function = functools.partial(update, config, phase)
+    on_device = jax.shard_map(function, mesh=mesh, in_specs=jax.P(), out_specs=jax.P(), check_vma=False)
+    return jax.jit(on_device, donate_argnums=0).lower(*arguments).compile()
+
+
+def print_costs(title: str, costs: dict[str, Cost]) -> None:
+    print(title)
+    for kind, cost in {**dict(sorted(costs.items())), "all": sum(costs.values(), Cost())}.items():
+        figures = f"{cost.bytes / 1e9:8.1f} GB{cost.operations / 1e9:8.0f} GFLOP{cost.seconds * 1e3:8.1f} ms at least"
+        print(f"  {kind:36}{cost.kernels:6.0f} kernels{figures}", flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("target", choices=TARGETS)
+    parser.add_argument("--config", required=True, help="a preset or a file; the images are taken to be unlabelled")
+    parser.add_argument("--batch", type=int, required=True, help="of the one device")
+    parser.add_argument("--out", type=Path, required=True, metavar="DIR")
+    parser.add_argument("--resolution", help="in place of the config's")
+    parser.add_argument("--phases", nargs="+", choices=[phase.name for phase in PHASES])
+    parser.add_argument("--formulation", choices=FORMULATIONS, help="in place of the one that suits the target")
+    options = parser.parse_args()
+
+    jax.config.update("jax_platforms", "cpu")
+    jax.config.update("jax_num_cpu_devices", 1)
+    find_devices, platform = TARGETS[options.target]
+    try:
+        data = {"path": "unused"} | ({"resolution": options.resolution} if options.resolution else {})
+        settings = load_config(options.config, {"run_dir": "unused", "data": data, "train": {"batch": options.batch}})
+        if not settings.data.resolution:
+            parser.error(f"{options.config} takes its size from the data, so give --resolution")
+        coloured = settings.data.model_copy(update={"channels": settings.data.channels or 3})
+        settings = derive(settings.model_copy(update={"data": coloured}), accelerators=1)
+    except InputError as error:
+        parser.error(str(error))
+    devices, train = find_devices(), settings.train
+    compute = Compute.for_device(train.precision, train.remat, options.formulation or train.formulation, devices[0])
+    # The kernels are counted in the program's entry, where a loop over micro-batches would hide them.
+    config = dataclasses.replace(StepConfig.from_config(settings, 0, compute), micro_batch=None)
+    hyperparameters = Hyperparameters.from_config(settings)
+
+    options.out.mkdir(parents=True, exist_ok=True)
+    step: dict[str, Cost] = {}
+    for phase, interval in TrainingStep(config, hyperparameters).intervals.items():
+        if options.phases and phase.name not in options.phases:
+            continue
+        compiled = compile_phase(config, hyperparameters, phase, devices)
+        (options.out / f"{phase.name}.hlo").write_text(compiled.as_text())
+        memory = compiled.memory_analysis()
+        held, working = memory.argument_size_in_bytes / 1e9, memory.temp_size_in_bytes / 1e9
+        costs = gpu_costs(compiled.as_text()) if platform == "gpu" else tpu_costs(compiled)
+        print_costs(f"{phase.name}: {held + working:.1f} GB of memory, {working:.1f} of it temporary", costs)
+        step |= {kind: step.get(kind, Cost()) + cost / interval for kind, cost in costs.items()}
+    if not options.phases:
+        print_costs("A mean step", step)
+
+
+if __name__ == "__main__":
+    main()
