@@ -1,8 +1,9 @@
 """Running a generator on all of this host's devices."""
 
 import functools
+import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import jax
@@ -17,7 +18,8 @@ from stylegan.networks.generator import Generator
 from stylegan.networks.mapping import truncate
 
 WEIGHTS = "params_ema_G", "w_avg", "noise_const"
-_PIXELS_A_DEVICE = 2**14
+# A CPU is busy with one small batch, and has to make all of it for a single image. An accelerator needs a large one.
+_PIXELS_A_CPU, _PIXELS_AN_ACCELERATOR, _MOST_IMAGES_AN_ACCELERATOR = 2**14, 2**21, 128
 _FEWEST_MAPPED = 256  # The mapping is so cheap that a call for fewer latents takes no less time.
 
 
@@ -29,8 +31,7 @@ class Sampler:
 
     def __init__(self, architecture: Architecture, compute: Compute) -> None:
         self.architecture, self.network = architecture, Generator(architecture, compute)
-        per_device = max(_PIXELS_A_DEVICE // max(architecture.width * architecture.height, 32 * 32), 1)
-        self.batch = per_device * parallel.local_device_count()
+        self.batch = images_a_device(architecture, jax.default_backend()) * parallel.local_device_count()
         self.mapping_batch = self.batch * math.ceil(_FEWEST_MAPPED / self.batch)
         self._sample, self._map, self._synthesise = (
             parallel.on_local_devices(functools.partial(function, self.network))
@@ -42,6 +43,14 @@ class Sampler:
     ) -> np.ndarray:
         """Latents and labels to uint8 [N, H, W, C]."""
         return _in_batches(self._sample, weights, _sample_inputs(z, labels, psi, noise), self.batch)
+
+    def stream(self, calls: Iterable[tuple[Any, np.ndarray, np.ndarray]]) -> Iterator[np.ndarray]:
+        """The images of each (weights, z, labels), at most a batch. The next is made while the caller uses one."""
+        jobs = (
+            (self._sample(weights, _deal(_sample_inputs(z, labels, 1, None), 0, self.batch)), len(z))
+            for weights, z, labels in calls
+        )
+        return _fetched(jobs)
 
     def program(self, weights: Any) -> runtime.Program:
         """What a call runs, to compile ahead."""
@@ -55,6 +64,13 @@ class Sampler:
     def synthesise(self, weights: Any, ws: np.ndarray, noise: list[np.ndarray] | None = None) -> np.ndarray:
         """[N, styles, w_dim] to uint8 [N, H, W, C]."""
         return _in_batches(self._synthesise, weights, {"ws": ws, "noise": noise}, self.batch)
+
+
+def images_a_device(architecture: Architecture, platform: str) -> int:
+    pixels = max(architecture.width * architecture.height, 32 * 32)
+    if platform == "cpu":
+        return max(_PIXELS_A_CPU // pixels, 1)
+    return min(math.ceil(_PIXELS_AN_ACCELERATOR / pixels), _MOST_IMAGES_AN_ACCELERATOR)
 
 
 def apply_mapping(network: Generator, weights: Any, z: Any, labels: Any, psi: Any = 1) -> Array:
@@ -88,8 +104,16 @@ def _sample_inputs(z: np.ndarray, labels: np.ndarray, psi: float, noise: Any) ->
 
 def _in_batches(program: Callable[..., Array], weights: Any, inputs: dict[str, Any], size: int) -> np.ndarray:
     count = len(jax.tree.leaves(inputs)[0])
-    batches = [program(weights, _deal(inputs, start, size)) for start in range(0, count, size)]
-    return np.concatenate([np.asarray(batch).reshape(-1, *batch.shape[2:]) for batch in batches])[:count]
+    jobs = ((program(weights, _deal(inputs, start, size)), count - start) for start in range(0, count, size))
+    return np.concatenate(list(_fetched(jobs)))
+
+
+def _fetched(jobs: Iterable[tuple[Array, int]]) -> Iterator[np.ndarray]:
+    """So many rows of each result. The devices are given the next job before the host waits for one."""
+    for job, _ in itertools.pairwise(itertools.chain(jobs, [None])):
+        assert job is not None
+        result, rows = job
+        yield np.asarray(result).reshape(-1, *result.shape[2:])[:rows]
 
 
 def _deal(inputs: dict[str, Any], start: int, size: int) -> dict[str, Any]:

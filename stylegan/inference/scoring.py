@@ -1,6 +1,7 @@
 """Scoring a generator against its data, in the same way during training and after it."""
 
 import functools
+import itertools
 import logging
 import math
 from collections.abc import Iterator
@@ -58,13 +59,15 @@ class Scorer:
         return self._evaluator.score(functools.partial(self._images, weights), check)
 
     def _images(self, weights: Any, indices: range) -> Iterator[np.ndarray]:
-        sampler = self._sampler
-        for start in range(0, len(indices), sampler.batch):
-            seeds = indices[start : start + sampler.batch]
-            z = np.stack([np.random.RandomState(seed).randn(sampler.architecture.z_dim) for seed in seeds])
-            labels = self._dataset.labels(self._labelled_as[seeds])
-            # The maps are drawn where they are used. At high resolutions a host could not keep up with its devices.
-            yield from sampler({**weights, "noise_const": self._noise(self._dealt(seeds.start))}, z, labels)
+        size = self._sampler.batch
+        calls = (self._call(weights, indices[start : start + size]) for start in range(0, len(indices), size))
+        return itertools.chain.from_iterable(self._sampler.stream(calls))
+
+    def _call(self, weights: Any, seeds: range) -> tuple[Any, np.ndarray, np.ndarray]:
+        z = np.stack([np.random.RandomState(seed).randn(self._sampler.architecture.z_dim) for seed in seeds])
+        # The maps are drawn where they are used. At high resolutions a host could not keep up with its devices.
+        noisy = {**weights, "noise_const": self._noise(self._dealt(seeds.start))}
+        return noisy, z, self._dataset.labels(self._labelled_as[seeds])
 
     def _dealt(self, first: int) -> np.ndarray:
         return parallel.shard(np.arange(first, first + self._sampler.batch, dtype=np.uint32))[:, 0]

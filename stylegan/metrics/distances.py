@@ -6,8 +6,11 @@ on the shapes alone.
 
 from collections.abc import Callable, Iterable, Sequence
 from itertools import product
+from types import ModuleType
 from typing import Any
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 
 from stylegan.metrics.statistics import Statistics, summarise
@@ -50,25 +53,33 @@ def precision_recall(reals: np.ndarray, fakes: np.ndarray, watch: Watch = iter) 
 
     Near a point means no farther from it than its third-nearest neighbour in its own set.
     """
-    sides = reals, fakes
-    # A point is its own nearest, so the last column is the radius.
-    nearest = [np.full((len(side), NEIGHBOURS + 1), np.inf, np.float32) for side in sides]
-    covered = [np.zeros(len(side), bool) for side in sides]
-    tiles = [
-        (a, b, rows, columns)
-        for a, b in ((0, 0), (1, 1), (0, 1))
-        for rows, columns in product(_runs(len(sides[a])), _runs(len(sides[b])))
+    xp = _array_library()
+    sides = [
+        [xp.asarray(side[start : start + _TILE]) for start in range(0, len(side), _TILE)] for side in (reals, fakes)
     ]
-    for a, b, rows, columns in watch(tiles):
-        distances = _squared_distances(sides[a][rows], sides[b][columns])
+    # A point is its own nearest, so the last column is the radius.
+    nearest = [[xp.full((len(tile), NEIGHBOURS + 1), np.inf, np.float32) for tile in side] for side in sides]
+    covered = [[xp.zeros(len(tile), bool) for tile in side] for side in sides]
+    pairs = [
+        (a, b, i, j)
+        for a, b in ((0, 0), (1, 1), (0, 1))
+        for i, j in product(range(len(sides[a])), range(len(sides[b])))
+    ]
+    for a, b, i, j in watch(pairs):
+        distances = _squared_distances(sides[a][i], sides[b][j])
         if a == b:
-            candidates = np.concatenate([nearest[a][rows], distances], 1)
-            nearest[a][rows] = np.partition(candidates, NEIGHBOURS)[:, : NEIGHBOURS + 1]
+            candidates = xp.concatenate([nearest[a][i], distances], 1)
+            nearest[a][i] = xp.partition(candidates, NEIGHBOURS)[:, : NEIGHBOURS + 1].copy()
         else:
-            covered[a][rows] |= (distances <= nearest[b][columns, -1]).any(1)
-            covered[b][columns] |= (distances <= nearest[a][rows, -1:]).any(0)
-    recall, precision = (float(side.mean()) for side in covered)
+            covered[a][i] |= (distances <= nearest[b][j][:, -1]).any(1)
+            covered[b][j] |= (distances <= nearest[a][i][:, -1:]).any(0)
+    recall, precision = (float(np.concatenate(side).mean()) for side in covered)
     return precision, recall
+
+
+def _array_library() -> ModuleType:
+    """An accelerator takes seconds for what takes the host minutes. On a CPU, NumPy has nothing to compile."""
+    return np if jax.default_backend() == "cpu" else jnp
 
 
 def _root(covariance: np.ndarray) -> np.ndarray:
@@ -78,11 +89,8 @@ def _root(covariance: np.ndarray) -> np.ndarray:
     return directions[:, is_real] * np.sqrt(variances[is_real])
 
 
-def _runs(count: int) -> list[slice]:
-    return [slice(start, start + _TILE) for start in range(0, count, _TILE)]
-
-
-def _squared_distances(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+def _squared_distances(x: Any, y: Any) -> Any:
     # Moving the origin among the points keeps float32 from losing small distances between large vectors.
     x, y = x - x[0], y - x[0]
-    return (np.square(x).sum(1)[:, None] + np.square(y).sum(1) - 2 * (x @ y.T)).clip(min=0).astype(np.float32)
+    with jax.default_matmul_precision("highest"):
+        return ((x * x).sum(1)[:, None] + (y * y).sum(1) - 2 * (x @ y.T)).clip(min=0).astype(np.float32)

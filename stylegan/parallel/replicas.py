@@ -28,16 +28,37 @@ def drifted(entries: Mapping[str, Any], *, between_hosts: bool = False) -> list[
     """The entries whose replicas are not all the same on this host's devices, or `between_hosts` on all devices."""
     if (host_count() if between_hosts else jax.local_device_count()) == 1:
         return []
+    evidence = {name: _evidence(entry) for name, entry in entries.items()}
     replicas = range(jax.local_device_count())
-    digests = [{name: _digest(entry, replica) for name, entry in entries.items()} for replica in replicas]
+    digests = [{name: _digest(leaves, replica) for name, leaves in evidence.items()} for replica in replicas]
     if between_hosts:
         digests = [of_replica for of_host in on_every_host(digests) for of_replica in of_host]
     return [name for name in entries if len({of_replica[name] for of_replica in digests}) > 1]
 
 
-def _digest(tree: Any, replica: int) -> str:
+def _evidence(tree: Any) -> list[jax.Array]:
+    """What the host reads of each replicated leaf: its memory on a CPU, and from an accelerator only a checksum."""
+    replicated = filter(has_device_axis, jax.tree.leaves(tree))
+    leaves = (jax.random.key_data(leaf) if is_key(leaf) else leaf for leaf in replicated)
+    return [leaf if _is_in_host_memory(leaf) else _checksums(leaf) for leaf in leaves]
+
+
+def _is_in_host_memory(leaf: jax.Array) -> bool:
+    return all(device.platform == "cpu" for device in leaf.devices())
+
+
+@jax.jit
+def _checksums(leaf: jax.Array) -> jax.Array:
+    """One number a replica. Each word is mixed with its place, one to one, so any single changed word shows."""
+    words = leaf.reshape(len(leaf), -1).view(f"uint{8 * min(leaf.dtype.itemsize, 4)}").astype(jnp.uint32)
+    mixed = words + jnp.arange(words.shape[1], dtype=jnp.uint32) * np.uint32(0x9E3779B9)
+    for shift, factor in ((16, 0x85EBCA6B), (13, 0xC2B2AE35), (16, 1)):  # MurmurHash3's finaliser
+        mixed = (mixed ^ mixed >> shift) * np.uint32(factor)
+    return mixed.sum(axis=1, dtype=jnp.uint32)
+
+
+def _digest(leaves: list[jax.Array], replica: int) -> str:
     digest = xxhash.xxh3_128()
-    for leaf in filter(has_device_axis, jax.tree.leaves(tree)):
-        shards = (jax.random.key_data(leaf) if is_key(leaf) else leaf).addressable_shards
+    for shards in (leaf.addressable_shards for leaf in leaves):
         digest.update(np.ascontiguousarray(shards[replica % len(shards)].data).view(np.uint8).data)
     return digest.hexdigest()

@@ -2,6 +2,7 @@
 
 import tracemalloc
 
+import jax.numpy as jnp
 import numpy as np
 import pytest
 import scipy.linalg
@@ -26,6 +27,12 @@ def test_precision_and_recall_agree_with_torch_fidelity_however_the_work_is_cut(
     case = "few" if tile == 11 else "many"
     expected = peers[f"precision/{case}"], peers[f"recall/{case}"]
     assert precision_recall(*seeded.features(case)) == pytest.approx(expected, abs=1e-6)
+
+
+def test_precision_and_recall_are_the_same_on_an_accelerators_path(peers, monkeypatch):
+    monkeypatch.setattr(distances, "_array_library", lambda: jnp)
+    expected = peers["precision/many"], peers["recall/many"]
+    assert precision_recall(*seeded.features("many")) == pytest.approx(expected, abs=1e-6)
 
 
 def test_fid_agrees_with_scipys_matrix_root():
