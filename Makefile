@@ -1,17 +1,34 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile --durations 10
-INSTALLED := .venv/installed
+# The build of JAX: cpu, cuda12, cuda13 or tpu. To overrule what is found: make setup ACCELERATOR=cpu
+ifndef ACCELERATOR
+ACCELERATOR := $(or $(shell cat .venv/accelerator 2>/dev/null),$(shell $(PYTHON) -m stylegan.hardware),cpu)
+else ifeq ($(filter $(ACCELERATOR),cpu cuda12 cuda13 tpu),)
+$(error ACCELERATOR is $(ACCELERATOR). Use cpu, cuda12, cuda13 or tpu)
+else
+REMEMBER := echo $(ACCELERATOR) > .venv/accelerator
+endif
+INSTALLED := .venv/installed-$(ACCELERATOR)
+COMPILERS := .venv/compilers/installed
 
-.PHONY: setup quickstart test test-slow test-all lint
+.PHONY: setup compilers quickstart test test-slow test-all lint
 
 setup: $(INSTALLED)
+	@$(REMEMBER)
 
-$(INSTALLED): requirements.txt pyproject.toml
+$(INSTALLED): requirements.txt requirements/$(ACCELERATOR).txt pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or newer is needed. Name one, as in: make PYTHON=python3.12")'
-	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet -r requirements.txt
+	$(PYTHON) -m venv $(if $(filter-out $@,$(wildcard .venv/installed-*)),--clear) .venv
+	$(BIN)/python -m pip install --quiet -r requirements/$(ACCELERATOR).txt
 	$(BIN)/python -m pip install --quiet --no-deps --no-build-isolation --editable .
+	touch $@
+
+# For benchmarks/compile_for.py. They lie apart, or JAX would look for a card at every start.
+compilers: $(COMPILERS)
+
+$(COMPILERS): requirements/compilers.txt | setup
+	$(BIN)/python -m pip install --quiet --no-deps --upgrade --target $(@D) -r $<
 	touch $@
 
 quickstart: setup

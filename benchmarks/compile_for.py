@@ -16,20 +16,17 @@ from pathlib import Path
 from typing import Any
 
 import jax
-import numpy as np
 from jax.experimental import topologies
 from kernel_costs import Cost, gpu_costs, tpu_costs
 
-from stylegan import InputError, load_config
-from stylegan.config.derive import derive
-from stylegan.data import Batch
+from stylegan import InputError, parallel
+from stylegan.doctor.workload import random_batch, without_data
 from stylegan.gan.config import Hyperparameters, StepConfig
 from stylegan.gan.initialization import state_template
 from stylegan.gan.phases import PHASES, Phase
 from stylegan.gan.step import TrainingStep
 from stylegan.gan.updates import update
 from stylegan.networks.compute import FORMULATIONS, Compute
-from stylegan.parallel.devices import AXIS
 
 # Apart from the other packages, where JAX would find the plugin and look for a card at every start.
 COMPILERS = Path(sys.prefix) / "compilers"
@@ -51,7 +48,10 @@ def absent_h100() -> list[Any]:
     sys.path.append(str(COMPILERS))
     os.environ["PATH"] += f"{os.pathsep}{COMPILERS / 'nvidia/cu13/bin'}"
     os.environ["JAX_SKIP_CUDA_CONSTRAINTS_CHECK"] = "1"
-    os.environ["XLA_FLAGS"] = "--xla_gpu_enable_triton_gemm=false"  # Its tiles are chosen by timing them on a card.
+    # Triton's tiles are chosen by timing them on a card. Optimising machine code is slow, and changes no kernel's work.
+    os.environ["XLA_FLAGS"] = (
+        "--xla_gpu_enable_triton_gemm=false --xla_backend_optimization_level=0 --xla_gpu_disable_gpuasm_optimizations"
+    )
     jax.devices()  # which finds the plugins
     return topologies.get_topology_desc(platform="cuda", topology="1x1x1", target_config=H100).devices
 
@@ -68,18 +68,12 @@ def absent_v5e() -> list[Any]:
 TARGETS = {"h100": (absent_h100, "gpu"), "v5e": (absent_v5e, "tpu")}
 
 
-def compile_phase(config: StepConfig, hyperparameters: Hyperparameters, phase: Phase, devices: list[Any]) -> Any:
-    architecture, mesh = config.architecture, jax.sharding.Mesh(np.array(devices), (AXIS,))
-    images = np.zeros((config.batch, architecture.height, architecture.width, architecture.channels), np.uint8)
-    labels = np.zeros((config.batch, 3, 0), np.float32)
-    inputs = TrainingStep(config, hyperparameters).inputs(phase, Batch(images, labels[:, 0], labels))
-    arguments = jax.tree.map(
-        lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, sharding=jax.NamedSharding(mesh, jax.P())),
-        (state_template(config), hyperparameters, {name: of_devices[0] for name, of_devices in inputs.items()}),
-    )
-    function = functools.partial(update, config, phase)
-    on_device = jax.shard_map(function, mesh=mesh, in_specs=jax.P(), out_specs=jax.P(), check_vma=False)
-    return jax.jit(on_device, donate_argnums=0).lower(*arguments).compile()
+def compile_phase(config: StepConfig, hyperparameters: Hyperparameters, phase: Phase, device: Any) -> Any:
+    inputs = TrainingStep(config, hyperparameters).inputs(phase, random_batch(config))
+    arguments = state_template(config), hyperparameters, {name: rows[0] for name, rows in inputs.items()}
+    shapes = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype), arguments)
+    program = parallel.on_one_device(functools.partial(update, config, phase), device, donate=(0,))
+    return program.lower(*shapes).compile({"xla_gpu_deterministic_ops": True} if config.deterministic else None)
 
 
 def print_costs(title: str, costs: dict[str, Cost]) -> None:
@@ -104,16 +98,12 @@ def main() -> None:
     jax.config.update("jax_num_cpu_devices", 1)
     find_devices, platform = TARGETS[options.target]
     try:
-        data = {"path": "unused"} | ({"resolution": options.resolution} if options.resolution else {})
-        settings = load_config(options.config, {"run_dir": "unused", "data": data, "train": {"batch": options.batch}})
-        if not settings.data.resolution:
-            parser.error(f"{options.config} takes its size from the data, so give --resolution")
-        coloured = settings.data.model_copy(update={"channels": settings.data.channels or 3})
-        settings = derive(settings.model_copy(update={"data": coloured}), accelerators=1)
+        size = {"data.resolution": options.resolution} if options.resolution else {}
+        settings = without_data(options.config, {"train.batch": options.batch, **size})
     except InputError as error:
         parser.error(str(error))
-    devices, train = find_devices(), settings.train
-    compute = Compute.for_device(train.precision, train.remat, options.formulation or train.formulation, devices[0])
+    [device], train = find_devices(), settings.train
+    compute = Compute.for_device(train.precision, train.remat, options.formulation or train.formulation, device)
     # The kernels are counted in the program's entry, where a loop over micro-batches would hide them.
     config = dataclasses.replace(StepConfig.from_config(settings, 0, compute), micro_batch=None)
     hyperparameters = Hyperparameters.from_config(settings)
@@ -123,7 +113,7 @@ def main() -> None:
     for phase, interval in TrainingStep(config, hyperparameters).intervals.items():
         if options.phases and phase.name not in options.phases:
             continue
-        compiled = compile_phase(config, hyperparameters, phase, devices)
+        compiled = compile_phase(config, hyperparameters, phase, device)
         (options.out / f"{phase.name}.hlo").write_text(compiled.as_text())
         memory = compiled.memory_analysis()
         held, working = memory.argument_size_in_bytes / 1e9, memory.temp_size_in_bytes / 1e9

@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import gc
+import logging
 import os
 import platform
 import re
@@ -13,8 +14,11 @@ from typing import Any
 
 import jax
 
+from stylegan import hardware
 from stylegan.errors import StyleGANError
 from stylegan.locations import cache_dir
+
+log = logging.getLogger(__name__)
 
 # A compiled function, and arguments that fit it.
 Program = tuple[Any, tuple[Any, ...]]
@@ -44,6 +48,39 @@ def start(groups: int, *, deterministic: bool = False, several_hosts: bool = Fal
     if jax.config.values["jax_num_cpu_devices"] < 0 and "xla_force_host_platform_device_count" not in flags:
         with contextlib.suppress(RuntimeError):
             jax.config.update("jax_num_cpu_devices", cpu_devices(groups, cores()))
+
+
+def start_sampling(groups: int) -> None:
+    """Set up a command that only samples. It takes GPU memory as it needs it, since a trainer may hold most."""
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    reuse_freed_memory()
+    start(groups)
+    cache_compilations()
+
+
+def unused_accelerator() -> str | None:
+    """Says so if JAX is on the CPU of a machine that has better, and the user has not asked for that."""
+    hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
+    if jax.default_backend() != "cpu" or jax.config.values["jax_platforms"] == "cpu" or hidden:
+        return None
+    if (build := hardware.jax_build()) == "cpu":
+        return None
+    name = "TPU" if build == "tpu" else f"GPU ({hardware.nvidia_gpus()[0].name})"
+    return (
+        f"JAX cannot use this machine's {name}. Install the build for it with `make setup ACCELERATOR={build}` or "
+        f"`pip install 'jax[{build}]'`, and check it with `stylegan doctor`. To choose the CPU, set JAX_PLATFORMS=cpu."
+    )
+
+
+def check_accelerator(had_one: bool) -> None:
+    """`had_one` says whether the run's checkpoint is from an accelerator. Such a run would now all but stand still."""
+    problem = unused_accelerator()
+    if problem and had_one:
+        raise StyleGANError(f"The run was on an accelerator, and is not continued on the CPU. {problem}")
+    if problem:
+        log.warning("Training on the CPU, which is far slower. %s", problem)
+    elif had_one and jax.default_backend() == "cpu":
+        log.warning("The run was on an accelerator, but goes on on the CPU, which is far slower.")
 
 
 def _set_flag(name: str, value: str) -> None:

@@ -19,6 +19,7 @@ COMMANDS = {
     "export": "Write a network as safetensors or for Orbax.",
     "prepare": "Convert images to a data set zip.",
     "inspect": "List a run's checkpoints, or show one.",
+    "doctor": "Check and time this machine.",
 }
 
 

@@ -76,9 +76,7 @@ def evaluate(
     from stylegan.inference.scoring import score_network
     from stylegan.metrics.evaluator import score_images
 
-    runtime.reuse_freed_memory()
-    runtime.start(groups=runtime.cores())
-    runtime.cache_compilations()
+    runtime.start_sampling(groups=runtime.cores())
     with runtime.explaining_out_of_memory("Free the devices of other work, or lower --samples."):
         if network:
             scores = score_network(network, reals, settings, precision)

@@ -74,7 +74,5 @@ def open_generator(network: str, precision: Precision, *, one_device: bool = Fal
     from stylegan import runtime
     from stylegan.inference.generator import load
 
-    runtime.reuse_freed_memory()
-    runtime.start(groups=1 if one_device else runtime.cores())
-    runtime.cache_compilations()
+    runtime.start_sampling(groups=1 if one_device else runtime.cores())
     return load(network, precision=precision)

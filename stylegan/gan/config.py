@@ -52,6 +52,7 @@ class StepConfig:
     style_mixing: float
     ema_kimg: float
     ema_rampup: float | None
+    deterministic: bool = False
     uses_r1: bool = True
     augment_groups: tuple[str, ...] = ()
     ada: Ada | None = None  # None keeps p as it is

@@ -73,7 +73,6 @@ def _on_devices(
     config: StepConfig, phases: tuple[Phase, ...], draw: Draw
 ) -> tuple[dict[Phase, Callable[..., Any]], Callable[..., Any]]:
     """Cached, so that the runs of a sweep in one process are not even traced again."""
-    updates = {
-        phase: parallel.on_devices(functools.partial(update, config, phase, draw=draw), donate=(0,)) for phase in phases
-    }
-    return updates, parallel.on_devices(functools.partial(finish, config), donate=(0,))
+    compiled = functools.partial(parallel.on_devices, donate=(0,), deterministic=config.deterministic)
+    updates = {phase: compiled(functools.partial(update, config, phase, draw=draw)) for phase in phases}
+    return updates, compiled(functools.partial(finish, config))

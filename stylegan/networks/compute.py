@@ -21,7 +21,6 @@ FORMULATIONS = {
     "mixed": AcceleratorConvolutions(),
     "folded": AcceleratorConvolutions(wide=2**31),
 }
-_USUAL_FORMULATIONS = {"cpu": "winograd", "gpu": "mixed", "tpu": "folded"}
 _HALF_PRECISION_BLOCKS = 4
 Block = TypeVar("Block", bound=type[nn.Module])
 
@@ -38,7 +37,7 @@ class Compute:
     ) -> "Compute":
         """Whatever is `auto` is chosen to suit `device`, or this host's first."""
         device = device or jax.local_devices()[0]
-        name = _USUAL_FORMULATIONS.get(device.platform, "plain") if formulation == "auto" else formulation
+        name = usual_formulation(device) if formulation == "auto" else formulation
         return cls(FORMULATIONS[name], fastest_precision(device) if precision == "auto" else precision, remat)
 
     def dtype(self, architecture: Architecture, block: int) -> jnp.dtype:
@@ -55,6 +54,10 @@ class Compute:
     def block(self, module: Block) -> Block:
         """With `remat`, a block recomputes its activations in the backward pass instead of keeping them."""
         return nn.remat(module) if self.remat else module
+
+
+def usual_formulation(device: jax.Device) -> str:
+    return {"cpu": "winograd", "gpu": "mixed", "tpu": "folded"}.get(device.platform, "plain")
 
 
 def fastest_precision(device: jax.Device) -> str:

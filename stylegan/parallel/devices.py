@@ -68,9 +68,21 @@ def unreplicate(tree: Tree, *, copy: bool = True) -> Tree:
     return jax.tree.map(first_replica, tree)
 
 
-def on_devices(function: Callable[..., Any], donate: tuple[int, ...] = ()) -> Callable[..., Any]:
+def on_devices(function: Callable[..., Any], donate: tuple[int, ...] = (), deterministic: bool = False) -> Callable[..., Any]:
     """Compile `function` to run once on each device. Its arguments and results have a device axis."""
-    return jax.pmap(function, axis_name=AXIS, donate_argnums=donate)
+    if not deterministic or host_count() > 1:  # Hosts start JAX themselves, and have given it the flag.
+        return jax.pmap(function, axis_name=AXIS, donate_argnums=donate)
+    # As an option of the program, it holds where JAX started before the run did, as in a notebook.
+    rows, options = _one_row_each(tuple(jax.local_devices())), {"xla_gpu_deterministic_ops": True}
+    mapped = jax.pmap(function, axis_name=AXIS)
+    return jax.jit(mapped, in_shardings=rows, out_shardings=rows, donate_argnums=donate, compiler_options=options)
+
+
+def on_one_device(function: Callable[..., Any], device: Any, donate: tuple[int, ...] = ()) -> Callable[..., Any]:
+    """The same for `device` alone, which need not be among JAX's default ones. There is no device axis."""
+    mesh = jax.sharding.Mesh(np.array([device]), (AXIS,))
+    mapped = jax.shard_map(function, mesh=mesh, in_specs=jax.P(), out_specs=jax.P(), check_vma=False)
+    return jax.jit(mapped, in_shardings=jax.NamedSharding(mesh, jax.P()), donate_argnums=donate)
 
 
 def on_local_devices(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -1,0 +1,1 @@
+"""What `stylegan doctor` checks and times on a new machine."""
