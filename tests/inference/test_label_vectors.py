@@ -39,3 +39,10 @@ def test_one_hot_vectors_stand_in_only_with_a_warning(save, trained, caplog):
     for seed in 0, 1:
         np.testing.assert_array_equal(generator.w([seed]), trained.generator.w([seed]))
     assert caplog.text.count("keeps no real ones") == 1
+
+
+def test_whole_numbers_are_a_vector_and_a_saved_edit_keeps_the_real_labels(save, trained):
+    generator = stylegan.load(save(label_sample=REAL))
+    again = stylegan.load(generator.with_params(generator.params).save("a.safetensors"))
+    np.testing.assert_array_equal(again.w([0, 5]), generator.w([0, 5]))
+    np.testing.assert_array_equal(again.w([0, 5], label=[1, 0]), trained.generator.w([0, 5], label="daisy"))
