@@ -8,6 +8,8 @@ else ifeq ($(filter $(ACCELERATOR),cpu cuda12 cuda13 tpu),)
 $(error ACCELERATOR is $(ACCELERATOR). Use cpu, cuda12, cuda13 or tpu)
 else
 REMEMBER := echo $(ACCELERATOR) > .venv/accelerator
+# Two builds cannot share an environment.
+AFRESH := $(if $(filter-out %-$(ACCELERATOR),$(wildcard .venv/installed-*)),--clear)
 endif
 INSTALLED := .venv/installed-$(ACCELERATOR)
 COMPILERS := .venv/compilers/installed
@@ -19,7 +21,7 @@ setup: $(INSTALLED)
 
 $(INSTALLED): requirements.txt requirements/$(ACCELERATOR).txt pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or newer is needed. Name one, as in: make PYTHON=python3.12")'
-	$(PYTHON) -m venv $(if $(filter-out $@,$(wildcard .venv/installed-*)),--clear) .venv
+	$(PYTHON) -m venv $(AFRESH) .venv
 	$(BIN)/python -m pip install --quiet -r requirements/$(ACCELERATOR).txt
 	$(BIN)/python -m pip install --quiet --no-deps --no-build-isolation --editable .
 	touch $@

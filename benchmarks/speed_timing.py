@@ -29,14 +29,10 @@ def report(
 
     if device_peak:
         # The host runs ahead of an accelerator, so waiting after each phase would add time that training does not take.
-        step_seconds = best(lambda: [take_step(step) for step in range(CYCLE)]) / CYCLE
+        seconds = {"step": best(lambda: [take_step(step) for step in range(CYCLE)]) / CYCLE}
     else:
-        step_seconds = sum(best(job) / INTERVALS[name] for name, job in phases.items())
+        seconds = {name: best(job) for name, job in phases.items()}
+    seconds["sampling"] = best(sample)
     host_peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    figures = {
-        "training, images/s": settings["batch"] / step_seconds,
-        "peak memory, MB": (device_peak() if device_peak else host_peak) / 1e6,
-        "sampling, images/s": settings["samples"] / best(sample),
-        "compiling, s": compile_seconds,
-    }
-    print(json.dumps(figures))
+    peak_bytes = device_peak() if device_peak else host_peak
+    print(json.dumps({"seconds": seconds, "peak_bytes": peak_bytes, "compile_seconds": compile_seconds}))

@@ -3,14 +3,14 @@
 `make setup` runs this before anything is installed, to learn which build of JAX to take.
 """
 
-import shutil
+import re
 import subprocess
 from pathlib import Path
 from typing import NamedTuple
 
 _PCI_DEVICES = Path("/sys/bus/pci/devices")
 _GOOGLE, _TPUS = 0x1AE0, {0x27, 0x56, 0x5E, 0x62, 0x63, 0x6F, 0x76}  # PCI ids, as JAX lists them
-_CUDA13_DRIVER, _CUDA13_CAPABILITY = 580, 7.5  # the least of each
+_CUDA13_DRIVER, _CUDA13_CAPABILITY = (580,), (7, 5)  # the least of each
 
 
 class Gpu(NamedTuple):
@@ -20,13 +20,12 @@ class Gpu(NamedTuple):
 
     @property
     def takes_cuda13(self) -> bool:
-        return int(self.driver.partition(".")[0]) >= _CUDA13_DRIVER and float(self.capability) >= _CUDA13_CAPABILITY
+        driver, capability = (tuple(map(int, re.findall(r"\d+", text))) for text in (self.driver, self.capability))
+        return driver >= _CUDA13_DRIVER and capability >= _CUDA13_CAPABILITY
 
 
 def nvidia_gpus() -> list[Gpu]:
     """Those that the driver reports. With a driver that is missing or does not answer, there are none."""
-    if not shutil.which("nvidia-smi"):
-        return []
     query = ["nvidia-smi", "--query-gpu=name,driver_version,compute_cap", "--format=csv,noheader"]
     try:
         listing = subprocess.run(query, capture_output=True, text=True, check=True, timeout=20).stdout

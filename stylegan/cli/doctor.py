@@ -22,7 +22,7 @@ def doctor(output: str = "doctor.json", minutes: float = 5, config: str | None =
     if path.is_dir() or not path.parent.is_dir():
         raise InputError(f"--output is {output}, but it must name a file in a folder that exists.")
     from stylegan.doctor.examination import Examination
-    from stylegan.io.files import write_atomically
+    from stylegan.io.atomic import write_atomically
 
     examination = Examination(config, minutes)
     try:

@@ -47,7 +47,7 @@ def generate(
         projected_w: Draw the styles in this .npz or .npy file, such as `stylegan project` writes, in place of seeds.
         grid: Write one picture, grid.png, in place of a file an image.
         outdir: The folder to write to.
-        precision: auto is float32 on a CPU and half precision elsewhere.
+        precision: auto is that of the network's training, but float32 on a CPU.
         trunc_cutoff: Truncate only so many styles, from the coarsest. By default all.
         mix_seed: Take some styles of every image from this seed.
         mix_styles: Those styles, as in 0-3. By default the first half, and at most 0-6.

@@ -19,7 +19,7 @@ EMA = "EMA"
 
 
 def without_data(config: str, overrides: Mapping[str, Any], accelerators: int = 1) -> Config:
-    """A preset or a file, with its defaults derived as for unlabelled images: unless it says otherwise, RGB at 256 px."""
+    """A preset or a file, with defaults derived as for unlabelled images. Those are RGB at 256 px unless it says."""
     given = load_config(config, {"run_dir": "unused", "data.path": "unused", **overrides})
     shape = {"resolution": given.data.resolution or 256, "channels": given.data.channels or 3}
     return derive(given.model_copy(update={"data": given.data.model_copy(update=shape)}), accelerators)

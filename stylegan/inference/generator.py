@@ -32,13 +32,14 @@ def load(network: str | os.PathLike[str], *, precision: Precision = "auto") -> "
 
     Args:
         network: A run folder, a checkpoint, an export, an NVIDIA .pkl, a URL, or demo.
-        precision: Any works, whichever the network was trained in. auto is float32 on a CPU, and half elsewhere.
+        precision: Any works, whichever the network was trained in. auto is that one, but float32 on a CPU.
     """
     if not isinstance(network, str | os.PathLike):
         raise InputError(f"The network is a {type(network).__name__}. Give a path, a URL, or demo.")
     if precision not in get_args(Precision):
         raise InputError(f"{precision!r} is not a precision. Use one of {', '.join(get_args(Precision))}.")
-    return _from_entries(read_network(network, only=[*safetensors_export.PUBLISHED, "config/data"]), precision)
+    wanted = [*safetensors_export.PUBLISHED, "config/data", "meta/platform"]
+    return _from_entries(read_network(network, only=wanted), precision)
 
 
 def _from_entries(entries: dict[str, Any], precision: Precision) -> "TrainedGenerator":

@@ -32,7 +32,7 @@ class Model:
         self.architecture, self.precision = Architecture(**entries["architecture"]), precision
         self.class_names: tuple[str, ...] = tuple(entries["dataset"]["class_names"])
         self.vector_names: tuple[str, ...] = tuple(entries["dataset"].get("vector_names", ()))
-        self.sampler = _sampler(self.architecture, Compute.for_device(precision))
+        self.sampler = _sampler(self.architecture, Compute.for_sampling(entries, precision))
         self._weights = parallel.replicate({name: entries[name] for name in WEIGHTS})
         self._class_means: dict[bytes, np.ndarray] = {}
 

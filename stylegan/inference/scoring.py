@@ -77,7 +77,7 @@ def score_network(
     network: str, data: DataConfig, settings: EvalConfig, precision: Precision | None = None
 ) -> dict[str, float]:
     """Score a saved generator. The precision, and keys of `data` that were not given, are those it was trained with."""
-    saved = read_network(network, only=[*WEIGHTS, "architecture", "dataset", "config"])
+    saved = read_network(network, only=[*WEIGHTS, "architecture", "dataset", "config", "meta/platform"])
     architecture, trained = Architecture(**saved["architecture"]), saved.get("config") or {}
     dataset = open_dataset(_data_for(architecture, trained.get("data", {}), data))
     if dataset.info.label_dim != architecture.label_dim:
@@ -87,7 +87,7 @@ def score_network(
         )
     if (names := tuple(saved["dataset"]["class_names"])) and names != dataset.info.class_names:
         log.warning(f"The classes of {data.path} have other names than the generator's. They are matched by number.")
-    compute = Compute.for_device(precision or trained.get("train", {}).get("precision", "auto"))
+    compute = Compute.for_sampling(saved, precision or trained.get("train", {}).get("precision", "auto"))
     scorer = Scorer(settings, dataset, Sampler(architecture, compute))
     weights = parallel.replicate({name: saved[name] for name in WEIGHTS})
     runtime.compile_ahead(scorer.programs(weights))

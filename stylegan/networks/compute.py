@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+from collections.abc import Mapping
 from typing import Any, TypeVar
 
 import flax.linen as nn
@@ -40,6 +41,11 @@ class Compute:
         name = usual_formulation(device) if formulation == "auto" else formulation
         return cls(FORMULATIONS[name], fastest_precision(device) if precision == "auto" else precision, remat)
 
+    @classmethod
+    def for_sampling(cls, saved: Mapping[str, Any], precision: str = "auto") -> "Compute":
+        """`saved` holds a network's entries, which say what `auto` is."""
+        return cls.for_device(sampling_precision(saved, jax.local_devices()[0]) if precision == "auto" else precision)
+
     def dtype(self, architecture: Architecture, block: int) -> jnp.dtype:
         """Half precision covers the four highest resolutions, but never the first block."""
         in_half = block in architecture.blocks[1:][-_HALF_PRECISION_BLOCKS:]
@@ -54,6 +60,24 @@ class Compute:
     def block(self, module: Block) -> Block:
         """With `remat`, a block recomputes its activations in the backward pass instead of keeping them."""
         return nn.remat(module) if self.remat else module
+
+
+def was_accelerated(meta: Mapping[str, Any]) -> bool:
+    """Whether a checkpoint's `meta` names a GPU or a TPU, as in "8 × TPU v4 in bfloat16 with JAX 0.10.2"."""
+    return "platform" in meta and "× cpu " not in meta["platform"]
+
+
+def sampling_precision(saved: Mapping[str, Any], device: Any) -> str:
+    """Half precision only on an accelerator, and for a network that is known to have been trained in it.
+
+    Any other may overflow in float16, and bfloat16 would move its pixels by several grey levels.
+    """
+    trained = (saved.get("config") or {}).get("train", {}).get("precision", "auto")
+    if trained == "auto":
+        described = (saved.get("meta") or {}).get("platform", "").split()
+        trained = next((word for word in described if word in ("bfloat16", "float16")), "float32")
+    has_it = trained == fastest_precision(device) or (trained, device.platform) == ("float16", "gpu")
+    return trained if has_it else "float32"
 
 
 def usual_formulation(device: jax.Device) -> str:

@@ -68,7 +68,9 @@ def unreplicate(tree: Tree, *, copy: bool = True) -> Tree:
     return jax.tree.map(first_replica, tree)
 
 
-def on_devices(function: Callable[..., Any], donate: tuple[int, ...] = (), deterministic: bool = False) -> Callable[..., Any]:
+def on_devices(
+    function: Callable[..., Any], donate: tuple[int, ...] = (), deterministic: bool = False
+) -> Callable[..., Any]:
     """Compile `function` to run once on each device. Its arguments and results have a device axis."""
     if not deterministic or host_count() > 1:  # Hosts start JAX themselves, and have given it the flag.
         return jax.pmap(function, axis_name=AXIS, donate_argnums=donate)

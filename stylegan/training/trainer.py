@@ -19,6 +19,7 @@ from stylegan.errors import InputError, StyleGANError
 from stylegan.gan.config import Hyperparameters, StepConfig
 from stylegan.gan.initialization import state_template
 from stylegan.gan.step import TrainingStep
+from stylegan.networks.compute import was_accelerated
 from stylegan.networks.discriminator import block_layers
 from stylegan.training.callbacks import Outcome
 from stylegan.training.callbacks.checkpoint import Checkpoint
@@ -216,6 +217,7 @@ def _restore(run: Run, source: ResumeSource) -> None:
     run.run_id, run.clock = meta.get("run_id"), Clock(meta.get("seconds", 0), meta.get("seconds_saving", 0))
     if (before := meta.get("platform", run.platform)) != run.platform:
         log.info("It ran on %s, and now on %s, so it will round differently.", before, run.platform)
+    runtime.check_accelerator(had_one=was_accelerated(meta))
     run.dir.begin(run.config, run.step)
 
 

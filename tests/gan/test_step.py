@@ -17,8 +17,7 @@ from stylegan.gan.losses import mixed_styles, path_length_penalty
 from stylegan.gan.phases import DISCRIMINATOR, GENERATOR, PATH_LENGTH, R1
 from stylegan.gan.rng import random_draws
 from stylegan.gan.step import TrainingStep
-from stylegan.networks.compute import Compute
-from stylegan.networks.convolution import Convolutions
+from stylegan.networks.compute import FORMULATIONS, Compute
 from tests.gan.samples import batch_of, loss_of
 from tests.reference.recording import error
 from tests.tiny import environment, tiny_step
@@ -153,11 +152,11 @@ def test_a_half_batch_that_does_not_divide_among_the_devices_gives_the_same_path
 @pytest.mark.slow
 @pytest.mark.parametrize(("platform", "precision"), [("cuda", "float16"), ("tpu", "bfloat16")])
 def test_the_step_lowers_for_accelerators(platform, precision):
-    config = dataclasses.replace(CONFIG, compute=Compute(Convolutions(), precision, remat=True), micro_batch=2)
+    config = dataclasses.replace(CONFIG, compute=Compute(FORMULATIONS["mixed"], precision, remat=True), micro_batch=2)
     state = parallel.replicate(initial_state(config, seed=0))
     for program, arguments in TrainingStep(config, HYPERPARAMETERS).programs(state, batch_of(8))[:-1]:
         text = jax.export.export(jax.jit(program), platforms=[platform])(*arguments).mlir_module()
-        assert "stablehlo.convolution" in text and "all_reduce" in text and "HIGHEST" in text
+        assert "stablehlo.convolution" in text and "all_reduce" in text and "precision HIGH>" in text
         assert {"float16": "xf16>", "bfloat16": "xbf16>"}[precision] in text
 
 

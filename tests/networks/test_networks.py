@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from stylegan.networks.architecture import Architecture
-from stylegan.networks.compute import Compute, fastest_precision
+from stylegan.networks.compute import FORMULATIONS, Compute, fastest_precision, sampling_precision
 from stylegan.networks.convolution import Convolutions
 from stylegan.networks.cpu_convolution import CpuConvolutions
 from stylegan.networks.discriminator import Discriminator
@@ -66,6 +66,27 @@ def test_the_cpu_convolutions_match_xlas_to_second_order_on_odd_rectangles(opera
         assert max(map(error, results(ops), expected)) < 1e-5
 
 
+@pytest.mark.parametrize("operation", ["same", "up", "down", "pointwise", "pointwise_down", "upsample"])
+def test_the_accelerator_convolutions_match_xlas_to_second_order_on_rectangles(operation):
+    rng = np.random.default_rng(0)
+    x, kernel = rng.standard_normal((2, 6, 10, 3), np.float32), rng.standard_normal((3, 3, 3, 5), np.float32) / 8
+
+    def results(ops):
+        def convolve(x, kernel):
+            if operation == "upsample":
+                return ops.upsample(x) @ kernel[0, 0]
+            return getattr(ops, operation)(x, kernel[0, 0] if "pointwise" in operation else kernel)
+
+        def penalty(*given):
+            return sum(jnp.square(g).sum() for g in jax.grad(lambda *a: jnp.sin(convolve(*a)).sum(), (0, 1))(*given))
+
+        return jax.jit(lambda *given: (convolve(*given), *jax.grad(penalty, (0, 1))(*given)))(x, kernel)
+
+    expected = results(Convolutions())
+    for name in ("filtered", "folded") if operation in ("up", "down", "pointwise_down") else ("mixed",):
+        assert max(map(error, results(FORMULATIONS[name]), expected)) < 1e-5
+
+
 def test_the_first_weights_have_the_distribution_that_the_layers_declare():
     shape = architecture(8, 8, label_dim=16)
     variables = jax.jit(Generator(shape, Compute(Convolutions())).init)(jax.random.key(0), *inputs(shape))
@@ -98,3 +119,24 @@ def test_half_precision_covers_the_four_highest_blocks_and_never_the_first():
 )
 def test_precision_is_chosen_by_device(device, precision):
     assert fastest_precision(type("Device", (), device)) == precision
+
+
+@pytest.mark.parametrize(
+    ("trained", "platform", "on_cpu", "on_volta", "on_ampere"),
+    [
+        ("float32", None, "float32", "float32", "float32"),
+        ("float16", None, "float32", "float16", "float16"),
+        ("bfloat16", None, "float32", "float32", "bfloat16"),
+        ("auto", None, "float32", "float32", "float32"),
+        ("auto", "2 × cpu in float32 with JAX 0.10.2", "float32", "float32", "float32"),
+        ("auto", "1 × NVIDIA L4 in bfloat16 with JAX 0.10.2", "float32", "float32", "bfloat16"),
+        ("auto", "2 × Tesla T4 on 2 hosts in float16 with JAX 0.10.2", "float32", "float16", "float16"),
+    ],
+)
+def test_a_network_is_sampled_in_half_precision_only_if_it_was_trained_so(
+    trained, platform, on_cpu, on_volta, on_ampere
+):
+    saved = {"config": {"train": {"precision": trained}}, "meta": {"platform": platform} if platform else {}}
+    kinds = ("cpu", None), ("gpu", "7.0"), ("gpu", "8.0")
+    devices = [type("Device", (), {"platform": kind, "compute_capability": capability}) for kind, capability in kinds]
+    assert [sampling_precision(saved, device) for device in devices] == [on_cpu, on_volta, on_ampere]

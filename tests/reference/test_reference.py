@@ -12,6 +12,7 @@ from stylegan.gan import updates
 from stylegan.gan.phases import DISCRIMINATOR, GENERATOR, PATH_LENGTH, R1
 from stylegan.gan.step import TrainingStep
 from stylegan.networks import discriminator, layers
+from stylegan.networks.accelerator_convolution import AcceleratorConvolutions
 from stylegan.networks.compute import Compute
 from stylegan.networks.convolution import Convolutions
 from stylegan.networks.cpu_convolution import CpuConvolutions
@@ -21,6 +22,8 @@ from tests.tiny import slow
 
 # The recorded networks are narrow, so `wide=0` is what sends them through the matrix forms.
 PATHS = {"cpu": CpuConvolutions(wide=0), "lax": Convolutions()}
+# Their layers have 8 or 16 channels, so some fold the filter and some do not.
+PATHS["accelerator"] = AcceleratorConvolutions(wide=16)
 PHASES = {
     GENERATOR: ("Gmain", "loss/G"),
     PATH_LENGTH: ("Greg", "loss/pl"),
@@ -75,7 +78,13 @@ def phase_results(recording, config, phases):
 
 @pytest.mark.parametrize(
     ("name", "path"),
-    [("rgb32", "cpu"), slow("grey16_conditional", "cpu"), slow("rgb32", "lax"), slow("grey16_conditional", "lax")],
+    [
+        ("rgb32", "cpu"),
+        slow("grey16_conditional", "cpu"),
+        slow("rgb32", "accelerator"),
+        slow("grey16_conditional", "accelerator"),
+        slow("grey16_conditional", "lax"),
+    ],
 )
 def test_each_phase_has_the_recorded_loss_and_gradient(name, path):
     recording = recorded(name)
@@ -108,7 +117,7 @@ def test_half_precision_gives_the_gradients_to_its_own_rounding(monkeypatch):
     recording = recorded("grey16_conditional")
 
     def gradients(precision):
-        results = phase_results(recording, recording.config(Compute(PATHS["lax"], precision)), PHASES)
+        results = phase_results(recording, recording.config(Compute(PATHS["accelerator"], precision)), PHASES)
         return [gradient for _, gradient, _, _ in results]
 
     exact = gradients("float32")
@@ -121,7 +130,7 @@ def test_half_precision_gives_the_gradients_to_its_own_rounding(monkeypatch):
 @pytest.mark.slow
 def test_scaling_the_styles_for_float16_leaves_the_gradient_finite():
     recording = recorded("rgb32")
-    config = recording.config(Compute(PATHS["lax"], "float16"))
+    config = recording.config(Compute(PATHS["accelerator"], "float16"))
     [(_, gradient, _, means)] = phase_results(recording, config, [GENERATOR])
     assert np.isfinite(gradient).all() and error(means["loss/G"], recording["Gmain/loss"]) < 2**-11
 

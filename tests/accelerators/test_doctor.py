@@ -1,0 +1,52 @@
+"""`stylegan doctor` passes a sound machine, and fails a faulty one."""
+
+import dataclasses
+import json
+
+import pytest
+
+from stylegan.cli import main
+from stylegan.doctor import agreement, examination, resuming
+from stylegan.networks.compute import FORMULATIONS
+from stylegan.networks.cpu_convolution import CpuConvolutions
+from tests.tiny import CONFIG
+
+TINY = {"data.resolution": 8, "train.batch": 4, "augment.mode": "none", "model": CONFIG["model"]}
+
+
+@dataclasses.dataclass(frozen=True)
+class Faulty(CpuConvolutions):
+    def same(self, x, kernel):
+        return super().same(x, kernel) * 1.001
+
+
+@pytest.mark.slow
+def test_it_writes_what_it_found_and_a_fault_fails_it(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(agreement, "_MODEL", TINY)
+    (tmp_path / "tiny.yaml").write_text(
+        json.dumps({"data": {"resolution": 8}, "model": CONFIG["model"], "train": {"batch": 8}})
+    )
+    monkeypatch.setattr(resuming, "_FLAGS", (*resuming._FLAGS, "--data.resolution", "8", "--augment.groups", "colour"))
+    assert main(["doctor", "--minutes", "0", "--config", "tiny.yaml"]) == 0, capsys.readouterr()
+
+    report = json.loads((tmp_path / "doctor.json").read_text())
+    assert report["problems"] == [] and report["exact_resume"] and "jaxlib" in report["versions"]
+    assert report["devices"] == [{"platform": "cpu", "kind": "cpu"}] * 2 and len(report["not_reached"]) == 5
+    [checked], [timed] = report["agreement"], report["timings"]
+    assert checked["passed"] and {"R1 gradient", "path length gradient"} < checked["errors"].keys()
+    assert timed["milliseconds"].keys() == {"GENERATOR", "PATH_LENGTH", "DISCRIMINATOR", "R1", "EMA"}
+
+    monkeypatch.setitem(FORMULATIONS, "winograd", Faulty())
+    monkeypatch.setattr(examination, "differences_after_resume", lambda: ["pl_mean"])
+    monkeypatch.setattr(examination.Examination, "_time", lambda *_: None)
+    assert main(["doctor", "--minutes", "0", "--config", "tiny.yaml"]) == 1
+    resumed, computed = json.loads((tmp_path / "doctor.json").read_text())["problems"]
+    assert "differs from an unbroken one in pl_mean" in resumed and "does not agree with the CPU" in computed
+
+
+@pytest.mark.parametrize("flags", [["--output", "none/doctor.json"], ["--minutes", "nan"], ["--config", "none.yaml"]])
+def test_a_bad_flag_is_refused_before_any_work(tmp_path, monkeypatch, capsys, flags):
+    monkeypatch.chdir(tmp_path)
+    assert main(["doctor", *flags]) == 2
+    assert flags[1] in capsys.readouterr().err and not list(tmp_path.iterdir())
