@@ -253,7 +253,7 @@ class TrainedGenerator:
         """Styles [N, num_styles, w_dim] to float32 [N, H, W, C], nominally within [-1, 1]."""
         w = jnp.asarray(w, jnp.float32)
         arguments.check_shape("w", w.shape, [self.num_styles, self.w_dim])
-        return apply_synthesis(self._model.sampler.network, params, w)
+        return apply_synthesis(self._model.sampler.transformable_network, params, w)
 
     def _labels(self, label: Label | None, count: int) -> np.ndarray:
         return self._model.labels(label, count)

@@ -1,5 +1,6 @@
 """Running a generator on all of this host's devices."""
 
+import dataclasses
 import functools
 import itertools
 import math
@@ -12,8 +13,10 @@ from jax import Array
 
 from stylegan import parallel, runtime
 from stylegan.images import to_pixels
+from stylegan.networks.accelerator_convolution import AcceleratorConvolutions
 from stylegan.networks.architecture import Architecture
 from stylegan.networks.compute import Compute
+from stylegan.networks.convolution import Convolutions
 from stylegan.networks.generator import Generator
 from stylegan.networks.mapping import truncate
 
@@ -37,6 +40,14 @@ class Sampler:
             parallel.on_local_devices(functools.partial(function, self.network))
             for function in (_sample, _map, _synthesise)
         )
+
+    @property
+    def transformable_network(self) -> Generator:
+        """For a user's own transformations: the accelerator's convolutions have no forward-mode derivative."""
+        compute = self.network.compute
+        if isinstance(compute.convolutions, AcceleratorConvolutions):
+            compute = dataclasses.replace(compute, convolutions=Convolutions())
+        return Generator(self.architecture, compute)
 
     def __call__(
         self, weights: Any, z: np.ndarray, labels: np.ndarray, psi: float = 1, noise: list[np.ndarray] | None = None

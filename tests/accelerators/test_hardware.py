@@ -69,6 +69,7 @@ def test_the_pinned_plugins_are_those_of_the_pinned_jax():
         assert pins(f"requirements/{build}.txt", r"jax-cuda\d+-\w+") == pins("requirements.txt", "jax")
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(shutil.which("nvidia-smi") is not None, reason="JAX may be able to use this machine's own GPU")
 def test_a_run_warns_of_a_gpu_that_jax_cannot_use_and_does_not_go_on_without_one_that_it_had(tmp_path):
     place = Workplace(tmp_path, fake=True)

@@ -22,8 +22,8 @@ from tests.tiny import slow
 
 # The recorded networks are narrow, so `wide=0` is what sends them through the matrix forms.
 PATHS = {"cpu": CpuConvolutions(wide=0), "lax": Convolutions()}
-# Their layers have 8 or 16 channels, so some fold the filter and some do not.
-PATHS["accelerator"] = AcceleratorConvolutions(wide=16)
+# Their layers have 4 to 12 channels, so some fold the filter and some do not.
+PATHS["accelerator"] = AcceleratorConvolutions(wide=12)
 PHASES = {
     GENERATOR: ("Gmain", "loss/G"),
     PATH_LENGTH: ("Greg", "loss/pl"),
