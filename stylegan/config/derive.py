@@ -46,11 +46,12 @@ def derived_values(values: Values, accelerators: int) -> Values:
         },
     )
     least_base = 4 << base_grid(width, height)[2]
-    if (base := values["model.channel_base"]) < least_base:
-        advice = f"It must be at least {least_base}."
-        if fine_tunes:
-            advice = "It comes from init.source, so lower data.resolution."
-        raise InputError(f"model.channel_base is {base}, which leaves no channels at {width}x{height}. {advice}")
+    for key in ("model.channel_base", "model.d_channel_base"):
+        if (base := values[key] or least_base) < least_base:
+            advice = f"It must be at least {least_base}."
+            if fine_tunes:
+                advice = "It comes from init.source, so lower data.resolution."
+            raise InputError(f"{key} is {base}, which leaves no channels at {width}x{height}. {advice}")
     return values
 
 
