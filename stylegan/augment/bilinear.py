@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Iterator
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -12,7 +13,7 @@ Places = tuple[Array, Array]  # rows and columns, each [H', N, W']
 # The largest value of a plane becomes this whole number, so an int32 holds 256 of them. Under ADA's strongest zoom,
 # one pixel collects about 10.
 _FIXED_POINT = 2.0**23
-_IN_BOUNDS = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
+_IN_BOUNDS: dict[str, Any] = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
