@@ -16,10 +16,10 @@ jax.config.update("jax_platforms", "cpu")
 jax.config.update("jax_num_cpu_devices", 2)
 
 # A tiny model takes far longer to compile than to run, and these flags cut that to a third. XLA aborts on a flag that
-# it does not know, so the second is only for the version on which it was tried.
+# it does not know, so the others are only for the version on which they were tried.
 QUICK_COMPILING = ["--xla_backend_optimization_level=0"]
 if jax.__version_info__[:2] == (0, 10):
-    QUICK_COMPILING.append("--xla_cpu_use_fusion_emitters=false")
+    QUICK_COMPILING += ["--xla_cpu_use_fusion_emitters=false", "--xla_cpu_parallel_codegen_split_count=1"]
 os.environ.setdefault("XLA_FLAGS", " ".join(QUICK_COMPILING))
 
 # Under nohup or `&`, the tests' processes would inherit these as ignored. A caught signal is passed on as the default.
