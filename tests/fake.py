@@ -1,4 +1,4 @@
-"""A trainer whose networks never run, for tests of what happens around the steps. All else in it is real.
+"""A trainer with a fake step, previews and feature network, for tests of what happens around them. All else is real.
 
 `python -m tests.fake FLAGS` is `train.py FLAGS` with the fake step, and `faking()` does the same in this process.
 """
@@ -17,8 +17,12 @@ from stylegan import parallel
 from stylegan.cli import main
 from stylegan.gan.phases import DISCRIMINATOR
 from stylegan.gan.step import TrainingStep
+from stylegan.inference.scoring import Scorer
+from stylegan.metrics import evaluator
 from stylegan.training import trainer
+from stylegan.training.callbacks import evaluate
 from stylegan.training.callbacks.preview import Preview
+from tests.metrics import cheap
 
 STEP_SECONDS = 0.005  # so that a test can act between two steps, and an endless run does not fill the disk
 
@@ -66,12 +70,26 @@ class FakePreview(Preview):
         return self.reals[:, ::-1]
 
 
+class SlowScorer(Scorer):
+    """It takes a second, so that a test can signal a process in the middle of an evaluation."""
+
+    def score(self, weights, check):
+        for _ in range(20):
+            time.sleep(0.05)
+            check()
+        return super().score(weights, check)
+
+
 @contextlib.contextmanager
 def faking(step=FakeStep):
-    with mock.patch.multiple(trainer, TrainingStep=step, Preview=FakePreview):
+    with mock.patch.multiple(trainer, TrainingStep=step, Preview=FakePreview), cheap_features():
         yield
 
 
+def cheap_features():
+    return mock.patch.object(evaluator, "load_features", cheap.load_features)
+
+
 if __name__ == "__main__":
-    with faking():
+    with faking(), mock.patch.object(evaluate, "Scorer", SlowScorer):
         sys.exit(main(["train", *sys.argv[1:]]))

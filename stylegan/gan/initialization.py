@@ -56,7 +56,7 @@ def starting_from(params: Params, network: TrainState) -> TrainState:
     return network.replace(step=np.int32(0), params=params, opt_state=jax.device_get(jax.jit(network.tx.init)(params)))
 
 
-@functools.lru_cache(maxsize=4)
+@functools.lru_cache(maxsize=16)
 def _builder(config: StepConfig) -> Callable[..., tuple[State, Any]]:
     """A function of the seed and the frozen weights. It also gives each network's variables.
 
@@ -100,7 +100,7 @@ def _builder(config: StepConfig) -> Callable[..., tuple[State, Any]]:
     return build
 
 
-@functools.lru_cache(maxsize=4)
+@functools.lru_cache(maxsize=16)
 def _without_draws(config: StepConfig) -> Callable[..., tuple[State, Any]]:
     """The same, less all that NumPy draws or that follows from it, which XLA then does not compile."""
 

@@ -68,7 +68,7 @@ class TrainingStep:
         return math.ceil(phase.batch(config) / (size * devices)), size
 
 
-@functools.lru_cache(maxsize=4)
+@functools.lru_cache(maxsize=16)
 def _on_devices(
     config: StepConfig, phases: tuple[Phase, ...], draw: Draw
 ) -> tuple[dict[Phase, Callable[..., Any]], Callable[..., Any]]:

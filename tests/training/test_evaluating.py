@@ -8,18 +8,12 @@ import stylegan
 from stylegan.checkpoint import Checkpointer, read_checkpoint
 from stylegan.interop import read_network
 from stylegan.training.callbacks.evaluate import unbeaten_best
+from tests.fake import cheap_features
 from tests.tiny import Workplace, leaves
 
 FLAGS = "--eval.every_steps", 6, "--eval.features", "dinov2-small", "--eval.samples", 4, "--eval.metrics", "fid,kid"
+OVERRIDES = {key[2:]: value for key, value in zip(FLAGS[::2], FLAGS[1::2], strict=True)}
 FID = "fid/dinov2-small/4"
-
-
-@pytest.fixture(scope="module")
-def evaluated(tmp_path_factory):
-    place = Workplace(tmp_path_factory.mktemp("evaluated"))
-    status, printed = place.train(*FLAGS)
-    assert status == 0, printed
-    return place
 
 
 def scores(place):
@@ -60,23 +54,21 @@ def test_a_best_file_that_has_gone_is_replaced_with_a_warning(tmp_path, caplog):
     assert "of step 5, has been moved or damaged" in caplog.text
 
 
-@pytest.mark.slow
-def test_an_evaluation_that_outlasts_every_start_is_left_out_in_the_end(resumable, caplog):
-    saved = read_checkpoint(resumable.run)
+def test_an_evaluation_that_outlasts_every_start_is_left_out_in_the_end(fake_resumable, caplog):
+    saved = read_checkpoint(fake_resumable.run)
     entries = {name: entry for name, entry in saved.items() if name not in ("format_version", "step", "meta")}
-    with Checkpointer(resumable.run / "checkpoints") as checkpoints:
+    with Checkpointer(fake_resumable.run / "checkpoints") as checkpoints:
         checkpoints.save(20, entries | {"evaluation": {"stops": 4}})
-    overrides = {key[2:]: value for key, value in zip(FLAGS[::2], FLAGS[1::2], strict=True)} | {
-        "train.max_minutes": 1e-6
-    }
+    overrides = OVERRIDES | {"train.max_minutes": 1e-6}
     with pytest.raises(stylegan.Stopped):
-        resumable.train_here(overrides)
-    resumable.train_here(overrides)
-    assert "stopped 5 times, so it is left out" in caplog.text and scores(resumable) == {}
+        fake_resumable.train_here(overrides)
+    fake_resumable.train_here(overrides)
+    assert "stopped 5 times, so it is left out" in caplog.text and scores(fake_resumable) == {}
 
 
-@pytest.mark.slow
-def test_evaluation_adds_scores_and_a_best_checkpoint_and_changes_nothing_else(evaluated, finished):
+def test_evaluation_adds_scores_and_a_best_checkpoint_and_changes_nothing_else(tmp_path, finished):
+    with cheap_features():
+        (evaluated := Workplace(tmp_path)).train_here(OVERRIDES)
     assert list(scores(evaluated)) == [6, 12, 18, 20]
     assert [{k: v for k, v in row.items() if "dinov2" not in k} for row in evaluated.rows()] == finished.rows()
     state = {path: leaf for path, leaf in leaves(evaluated.checkpoint(20)).items() if "evaluation" not in path}
@@ -88,7 +80,9 @@ def test_evaluation_adds_scores_and_a_best_checkpoint_and_changes_nothing_else(e
 
 
 @pytest.mark.slow
-def test_a_run_killed_three_times_and_stopped_once_ends_with_the_same_history_best_and_weights(evaluated, workplace):
+def test_a_run_killed_three_times_and_stopped_once_ends_with_the_same_history_best_and_weights(tmp_path):
+    evaluated, workplace = Workplace(tmp_path / "unbroken", fake=True), Workplace(tmp_path / "killed", fake=True)
+    assert evaluated.train(*FLAGS)[0] == 0
     moments = [
         (signal.SIGKILL, lambda: workplace.checkpoint(6).exists()),  # in the first evaluation
         (signal.SIGKILL, lambda: len(workplace.rows()) > 8),  # with rows that no checkpoint has
@@ -97,6 +91,7 @@ def test_a_run_killed_three_times_and_stopped_once_ends_with_the_same_history_be
     ]
     for number, has_come in moments:
         with workplace.training(*FLAGS) as trainer:
+            trainer.read_until("Compiling for")
             trainer.wait_until(has_come)
             trainer.send_signal(number)
             assert trainer.finish()[0] == (75 if number == signal.SIGTERM else -number)
@@ -107,4 +102,5 @@ def test_a_run_killed_three_times_and_stopped_once_ends_with_the_same_history_be
     assert workplace.rows() == evaluated.rows()
     for name in (20, "best"):
         assert leaves(workplace.checkpoint(name)) == leaves(evaluated.checkpoint(name))
-    assert "is finished" in workplace.train(*FLAGS)[1]
+    before = workplace.files()
+    assert workplace.train_here(OVERRIDES).finished and workplace.files() == before

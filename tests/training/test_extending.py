@@ -36,8 +36,8 @@ def test_a_hinge_loss_from_python_gives_the_losses_of_ours_and_resumes_bit_for_b
         theirs.train_here(plain | {"train.steps": steps}, loss=MyHinge())
     assert theirs.rows() == ours.rows()
     assert leaves(theirs.checkpoint(6)) == leaves(ours.checkpoint(6)) | {"['custom_loss']": "MyHinge"}
-    first = ours.rows()[0]
-    assert first["loss/D"] == pytest.approx(2 - first["logits/real"] + first["logits/fake"], abs=0.2)
+    first = ours.rows()[0]  # A hinge is never below its linear part.
+    assert first["loss/D"] >= 2 - first["logits/real"] + first["logits/fake"] - 1e-5 > 1.6
 
 
 def test_a_run_with_a_loss_from_python_is_not_resumed_without_one(fake_workplace):

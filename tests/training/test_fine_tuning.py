@@ -182,18 +182,17 @@ def test_once_the_run_has_a_checkpoint_the_source_is_not_needed(workplace, finis
     assert 0 < np.abs(tuned["const"] - source["const"]).max() < 0.02
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("key", ["init.source", "checkpoint.resume_from"])
-def test_the_signature_of_a_url_is_neither_printed_nor_stored(workplace, finished, caplog, monkeypatch, key):
+def test_the_signature_of_a_url_is_neither_printed_nor_stored(fake_workplace, fake_finished, caplog, monkeypatch, key):
     caplog.set_level(logging.INFO, "stylegan")
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     first = 1 if key == "init.source" else 21
-    with serving(functools.partial(http.server.SimpleHTTPRequestHandler, directory=finished.run)) as server:
+    with serving(functools.partial(http.server.SimpleHTTPRequestHandler, directory=fake_finished.run)) as server:
         url = f"{server.url}/checkpoints/ckpt_20.pickle"
         for steps in (first, first + 1):
-            workplace.train_here({key: f"{url}?key=hunter{steps}", "train.ema_rampup": 0.05, "train.steps": steps})
-    files = workplace.files()
-    assert all(url.encode() in files[workplace.run / name] for name in ("config.yaml", "report.html"))
+            fake_workplace.train_here({key: f"{url}?key=hunter{steps}", "train.ema_rampup": 0.05, "train.steps": steps})
+    files = fake_workplace.files()
+    assert all(url.encode() in files[fake_workplace.run / name] for name in ("config.yaml", "report.html"))
     assert not [path for path, content in files.items() if b"hunter" in content]
     assert "hunter" not in caplog.text and not [r for r in caplog.records if r.levelno >= logging.WARNING]
 

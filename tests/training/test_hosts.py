@@ -56,9 +56,9 @@ def unbroken(tmp_path_factory):
 
 
 @pytest.mark.slow
-def test_a_default_run_opens_no_socket(resumable):
-    with resumable.training("--train.steps", 10**7) as trainer:
-        trainer.wait_until(lambda: len(resumable.rows()) > 22)
+def test_a_default_run_opens_no_socket(fake_resumable):
+    with fake_resumable.training("--train.steps", 10**7) as trainer:
+        trainer.wait_until(lambda: len(fake_resumable.rows()) > 22)
         assert psutil.Process(trainer.pid).net_connections("inet") == []
 
 
@@ -72,22 +72,22 @@ def test_replicas_that_have_drifted_apart_are_not_saved(tmp_path):
     assert [path.name for path in tmp_path.glob("*.pickle")] == ["ckpt_1.pickle"]
 
 
-def test_hosts_with_different_configs_are_refused(workplace):
-    with two_hosts(workplace, of_second=("--train.lr", 0.1)) as hosts:
+def test_hosts_with_different_configs_are_refused(fake_workplace):
+    with two_hosts(fake_workplace, of_second=("--train.lr", 0.1)) as hosts:
         statuses, printed = finish(hosts)
     assert statuses == [2, 2] and all("train.lr: null on host 0, 0.1 on host 1" in text for text in printed)
-    assert not workplace.run.exists()
+    assert not fake_workplace.run.exists()
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("path", "message"), [("other", "must have the same data"), ("nowhere", "no data at nowhere")])
-def test_a_host_with_other_data_or_none_ends_all_with_the_cause(workplace, path, message):
-    shutil.copytree(workplace.path / "images", workplace.path / "other")
-    shutil.copy(workplace.path / "other/rose/01.png", workplace.path / "other/rose/03.png")
-    with two_hosts(workplace, of_second=("--data.path", path)) as hosts:
+def test_a_host_with_other_data_or_none_ends_all_with_the_cause(fake_workplace, path, message):
+    shutil.copytree(fake_workplace.path / "images", fake_workplace.path / "other")
+    shutil.copy(fake_workplace.path / "other/rose/01.png", fake_workplace.path / "other/rose/03.png")
+    with two_hosts(fake_workplace, of_second=("--data.path", path)) as hosts:
         statuses, printed = finish(hosts)
     assert statuses == [2, 2] and all(message in text for text in printed)
-    assert not workplace.run.exists()
+    assert not fake_workplace.run.exists()
 
 
 @pytest.mark.slow
@@ -108,8 +108,8 @@ def test_a_port_in_use_is_named(workplace):
 
 
 @pytest.mark.slow
-def test_a_signal_while_the_hosts_start_stops_both(workplace):
-    with two_hosts(workplace) as hosts:
+def test_a_signal_while_the_hosts_start_stops_both(fake_workplace):
+    with two_hosts(fake_workplace) as hosts:
         hosts[1].read_until("Compiling for")
         hosts[1].terminate()
         statuses, printed = finish(hosts)
@@ -122,65 +122,73 @@ def test_two_hosts_give_the_losses_of_two_devices(unbroken, finished):
 
 
 @pytest.mark.slow
-def test_a_signal_to_one_host_and_a_kill_of_either_leave_the_bits_as_they_were(workplace):
+def test_a_signal_to_one_host_and_a_kill_of_either_leave_the_bits_as_they_were(fake_workplace):
     endless = "--train.steps", 10**7
-    with two_hosts(workplace, *endless) as hosts:
-        hosts[0].wait_until(lambda: len(workplace.rows()) > 0)
+    with two_hosts(fake_workplace, *endless) as hosts:
+        hosts[0].wait_until(lambda: len(fake_workplace.rows()) > 0)
         for host in hosts:
             assert {link.laddr.ip.removeprefix("::ffff:") for link in psutil.Process(host.pid).net_connections()} == {
                 "127.0.0.1"
             }
         hosts[1].terminate()
         statuses, printed = finish(hosts)
-    step = workplace.rows()[-1]["step"]
-    assert statuses == [75, 75] and workplace.steps_saved() == [step]
+    step = fake_workplace.rows()[-1]["step"]
+    assert statuses == [75, 75] and fake_workplace.steps_saved() == [step]
     assert all("Stopped by SIGTERM on host 1" in text and f"ckpt_{step}.pickle" in text for text in printed)
 
     for killed in (1, 0):
-        goal = workplace.steps_saved()[-1] + 3
-        with two_hosts(workplace, *endless, "--checkpoint.every_steps", 2) as hosts:
-            hosts[0].wait_until(lambda goal=goal: len(workplace.rows()) > goal)
+        goal = fake_workplace.steps_saved()[-1] + 3
+        with two_hosts(fake_workplace, *endless, "--checkpoint.every_steps", 2) as hosts:
+            hosts[0].wait_until(lambda goal=goal: len(fake_workplace.rows()) > goal)
             hosts[killed].kill()
             status, text = hosts[1 - killed].finish()
         assert status != 0 and ("Another host has died" in text or "another task died" in text), text
 
-    end = workplace.steps_saved()[-1] + 3
-    never_stopped = Workplace(workplace.path / "never stopped")
-    for place in (workplace, never_stopped):
+    end = fake_workplace.steps_saved()[-1] + 3
+    never_stopped = Workplace(fake_workplace.path / "never stopped", fake=True)
+    for place in (fake_workplace, never_stopped):
         with two_hosts(place, "--train.steps", end) as hosts:
             assert finish(hosts)[0] == [0, 0]
-    assert leaves(workplace.checkpoint(end)) == leaves(never_stopped.checkpoint(end))
-    assert workplace.rows() == never_stopped.rows()
+    assert leaves(fake_workplace.checkpoint(end)) == leaves(never_stopped.checkpoint(end))
+    assert fake_workplace.rows() == never_stopped.rows()
 
 
 @pytest.mark.slow
 def test_a_run_moves_from_two_hosts_to_four_devices_and_back(unbroken, tmp_path):
     """Four devices hold half a group each."""
-    on_four = Workplace(tmp_path / "from the start", devices=4)
-    assert on_four.train("--train.steps", 5)[0] == 0
-    assert_close(on_four.rows(), unbroken.rows()[:5])
-    with two_hosts(on_four, "--train.steps", 8) as hosts:
-        statuses, printed = finish(hosts)
-    assert statuses == [0, 0] and "Resuming from step 5" in printed[0]
-    assert_close(on_four.rows(), unbroken.rows()[:8])
-
-    moved = Workplace(tmp_path / "moved", devices=4)
+    moved = Workplace(tmp_path, devices=4)
     moved.checkpoint(14).parent.mkdir(parents=True)
     shutil.copy(unbroken.checkpoint(14), moved.checkpoint(14))
     status, printed = moved.train("--train.steps", 18)
     assert status == 0 and "on 2 hosts in float32" in printed
-    assert_close(moved.rows(), unbroken.rows()[14:18])
+    with two_hosts(moved) as hosts:
+        statuses, printed = finish(hosts)
+    assert statuses == [0, 0] and "Resuming from step 18" in printed[0]
+    assert_close(moved.rows(), unbroken.rows()[14:])
 
 
 @pytest.mark.slow
-def test_two_hosts_fine_tune_from_a_file_that_one_has_and_share_timed_saves_and_an_evaluation(workplace, finished):
-    flags = "--init.source", finished.run, "--train.ema_rampup", 0.05, "--train.steps", 4, "--checkpoint.keep", 9
+def test_two_hosts_resume_bit_for_bit(unbroken, workplace):
+    shutil.copytree(unbroken.run, workplace.run)
+    workplace.checkpoint(20).unlink()
+    with two_hosts(workplace) as hosts:
+        assert finish(hosts)[0] == [0, 0]
+    assert leaves(workplace.checkpoint(20)) == leaves(unbroken.checkpoint(20))
+
+
+@pytest.mark.slow
+def test_two_hosts_fine_tune_from_a_file_that_one_has_and_share_timed_saves_and_an_evaluation(
+    fake_workplace, fake_finished
+):
+    flags = "--init.source", fake_finished.run, "--train.ema_rampup", 0.05, "--train.steps", 4, "--checkpoint.keep", 9
     flags += "--eval.every_steps", 4, "--eval.features", "dinov2-small", "--eval.samples", 5
-    with two_hosts(workplace, *flags, "--checkpoint.every_minutes", 1e-9, of_second=("--init.source", "gone")) as hosts:
+    with two_hosts(
+        fake_workplace, *flags, "--checkpoint.every_minutes", 1e-9, of_second=("--init.source", "gone")
+    ) as hosts:
         statuses, printed = finish(hosts)
-    assert statuses == [0, 0] and workplace.steps_saved()[0] == 1, printed
-    best = read_checkpoint(workplace.checkpoint("best"))["evaluation"]["best"]
-    assert best["score"] == workplace.rows()[-1]["fid/dinov2-small/5"]
+    assert statuses == [0, 0] and fake_workplace.steps_saved()[0] == 1, printed
+    best = read_checkpoint(fake_workplace.checkpoint("best"))["evaluation"]["best"]
+    assert best["score"] == fake_workplace.rows()[-1]["fid/dinov2-small/5"]
 
 
 DRIFT = """
@@ -207,7 +215,7 @@ def test_replicas_that_differ_between_hosts_end_both(workplace):
     assert statuses == [1, 1] and all("the replicas of own have drifted apart" in text for text in printed)
 
 
-def test_a_resume_on_devices_that_do_not_divide_the_batch_names_what_would(resumable):
-    resumable.devices = 3
-    status, printed = resumable.train("--train.steps", 21)
+def test_a_resume_on_devices_that_do_not_divide_the_batch_names_what_would(fake_resumable):
+    fake_resumable.devices = 3
+    status, printed = fake_resumable.train("--train.steps", 21)
     assert status == 2 and "Use a batch of 12, or 1, 2, 4 or 8 devices" in printed

@@ -5,13 +5,16 @@ import json
 import logging
 import shutil
 
+import jax
 import numpy as np
 import pytest
+from jax.flatten_util import ravel_pytree
 from PIL import Image
 
 import stylegan
 from stylegan.checkpoint import load_checkpoint, read_checkpoint
 from stylegan.cli import main
+from stylegan.training.trainer import dry_run
 from tests.tiny import REPOSITORY, Workplace, leaves, slow
 
 FORMAT_1 = REPOSITORY / "tests" / "fixtures" / "format1"
@@ -35,7 +38,10 @@ def test_twenty_steps_equal_seven_and_then_thirteen(unbroken, request, tmp_path)
     """Both parts cross the end of an epoch, and both run path length and R1. The stop is between two changes of p."""
     unbroken = request.getfixturevalue(unbroken)
     place = Workplace(tmp_path, unbroken.devices)
-    assert place.train("--train.steps", 7)[0] == 0
+    if place.devices == jax.device_count():
+        place.train_here({"train.steps": 7})
+    else:
+        assert place.train("--train.steps", 7)[0] == 0
     status, printed = place.train()
 
     assert status == 0
@@ -76,34 +82,47 @@ def test_a_checkpoint_has_no_device_axis_until_it_is_loaded(finished):
     assert (on_host["state_G"]["step"], on_host["state_D"]["step"]) == (20 + 5, 20 + 2)
 
 
-def test_a_finished_run_says_so_and_changes_nothing(resumable):
-    before = resumable.files()
-    shutil.rmtree(resumable.path / "images")
-    status, printed = resumable.train()
+def test_a_finished_run_says_so_and_changes_nothing(fake_resumable):
+    before = fake_resumable.files()
+    shutil.rmtree(fake_resumable.path / "images")
+    status, printed = fake_resumable.train()
     assert status == 0 and "is finished, at step 20" in printed
-    assert resumable.files() == before
+    assert fake_resumable.files() == before
 
 
 def test_another_architecture_is_refused_with_the_keys_that_differ(resumable):
     before = resumable.files()
-    status, printed = resumable.train("--model.w_dim", 16, "--data.resolution", 16, "--train.lr", 0.1)
-    assert status == 2
-    assert "model.w_dim: 8 in the checkpoint, 16 now" in printed
-    assert "data.resolution: 8 in the checkpoint, 16 now" in printed
-    assert "train.lr" not in printed
+    with pytest.raises(stylegan.InputError) as refusal:
+        resumable.train_here({"model.w_dim": 16, "data.resolution": 16, "train.lr": 0.1})
+    assert refusal.match("model.w_dim: 8 in the checkpoint, 16 now")
+    assert refusal.match("data.resolution: 8 in the checkpoint, 16 now")
+    assert "train.lr" not in str(refusal.value)
     assert resumable.files() == before
 
 
-def test_a_changed_hyperparameter_is_applied_and_reported(resumable, caplog):
-    resumable.train_here({"train.kimg": 0.165, "train.ema_kimg": 1e-9, "augment.p": 0.75, "eval.samples": 9})
-    saved = read_checkpoint(resumable.run)
-    assert saved["step"] == 21 and saved["augment"]["p"] == 0.75
+def test_a_changed_hyperparameter_is_applied_and_reported(resumable, finished, caplog):
+    resumable.train_here({"train.kimg": 0.165, "train.lr_d": 1e-30, "augment.p": 0.75, "eval.samples": 9})
+    before, after = read_checkpoint(finished.run), read_checkpoint(resumable.run)
+    assert after["step"] == 21 and after["augment"]["p"] == 0.75
     assert "Since eval.every_steps is not set, these keys have no effect: eval.samples." in caplog.text
-    assert "Changed train.ema_kimg: 2.5 in the checkpoint, 1e-09 now" in caplog.text
-    average, weights = (
-        params["synthesis"]["b4"]["const"] for params in (saved["params_ema_G"], saved["state_G"]["params"])
-    )
-    np.testing.assert_allclose(average, weights, atol=1e-6)
+    assert "Changed train.lr_d: null in the checkpoint, 1e-30 now" in caplog.text
+    G, D = ([ravel_pytree(saved[name]["params"])[0] for saved in (before, after)] for name in ("state_G", "state_D"))
+    assert np.abs(G[0] - G[1]).max() > 1e-3 and np.abs(D[0] - D[1]).max() < 1e-20
+
+
+def test_a_sweep_over_the_seed_the_rates_and_gamma_compiles_once(workplace, caplog):
+    def first_row(**changes):
+        workplace.train_here({"train": {"steps": 1} | changes}, go_back_to=0)
+        return workplace.rows()[0]
+
+    plain = first_row()
+    caplog.clear()
+    with jax.log_compiles():
+        workplace.train_here({"seed": 1, "train.steps": 1}, go_back_to=0)
+        assert workplace.rows()[0]["loss/G"] != plain["loss/G"]
+        assert first_row(r1_gamma=0.0032)["loss/r1"] == pytest.approx(2 * plain["loss/r1"])
+        assert first_row(lr=0.01)["loss/D"] != plain["loss/D"]
+    assert not [line for line in caplog.messages if line.startswith("Compiling jit(update")]
 
 
 @pytest.mark.slow
@@ -120,10 +139,10 @@ def test_a_run_changes_precision_on_resume_and_samples_in_any(resumable, finishe
         assert 0 < np.abs(pixels - exact).mean() < 1
 
 
-def test_derived_values_are_kept_when_what_they_came_from_changes(resumable):
-    status, printed = resumable.train("--train.batch", 16, "--dry-run")
-    assert status == 0
-    assert "Unset keys keep the run's values" in printed and "  r1_gamma: 0.0016\n" in printed
+def test_derived_values_are_kept_when_what_they_came_from_changes(resumable, caplog):
+    with contextlib.chdir(resumable.path):
+        printed = dry_run(stylegan.load_config("tiny.yaml", {"train.batch": 16}))
+    assert "Unset keys keep the run's values" in caplog.text and "  r1_gamma: 0.0016\n" in printed
 
 
 def test_moved_data_resumes_exactly_and_silently(resumable, finished, caplog):
@@ -135,27 +154,27 @@ def test_moved_data_resumes_exactly_and_silently(resumable, finished, caplog):
     assert not [record for record in caplog.records if record.levelno >= logging.WARNING]
 
 
-def test_fewer_images_resume_with_a_warning_but_other_classes_do_not(resumable, caplog):
-    (resumable.path / "images" / "rose" / "01.png").unlink()
-    resumable.train_here({"train.steps": 21})
+def test_fewer_images_resume_with_a_warning_but_other_classes_do_not(fake_resumable, caplog):
+    (fake_resumable.path / "images" / "rose" / "01.png").unlink()
+    fake_resumable.train_here({"train.steps": 21})
     assert "images were removed (22 then, 21 now)" in caplog.text
 
-    (resumable.path / "images" / "rose").rename(resumable.path / "images" / "tulip")
+    (fake_resumable.path / "images" / "rose").rename(fake_resumable.path / "images" / "tulip")
     with pytest.raises(stylegan.InputError, match="New: tulip"):
-        resumable.train_here({"train.steps": 22})
-    assert resumable.steps_saved() == [20, 21]
+        fake_resumable.train_here({"train.steps": 22})
+    assert fake_resumable.steps_saved() == [20, 21]
 
 
 @pytest.mark.parametrize(("back_to", "moved"), [(14, [20]), (0, [14, 20])])
-def test_going_back_destroys_nothing(resumable, finished, back_to, moved):
-    resumable.train_here({"train.steps": 16}, go_back_to=back_to)
-    assert resumable.rows() == finished.rows()[:16]
-    assert resumable.steps_saved()[-1] == 16
-    kept = set(resumable.files().values())
+def test_going_back_destroys_nothing(fake_resumable, fake_finished, back_to, moved):
+    fake_resumable.train_here({"train.steps": 16}, go_back_to=back_to)
+    assert fake_resumable.rows() == fake_finished.rows()[:16]
+    assert fake_resumable.steps_saved()[-1] == 16
+    kept = set(fake_resumable.files().values())
     for path in [
-        *map(finished.checkpoint, moved),
-        finished.run / "metrics.jsonl",
-        finished.run / "samples/step0000020.png",
+        *map(fake_finished.checkpoint, moved),
+        fake_finished.run / "metrics.jsonl",
+        fake_finished.run / "samples/step0000020.png",
     ]:
         assert path.read_bytes() in kept
 
@@ -177,18 +196,17 @@ def test_a_new_run_does_not_take_over_the_checkpoint_folder_of_another(resumable
     assert not (resumable.path / "second").exists()
 
 
-@pytest.mark.slow
-def test_a_run_whose_checkpoints_are_gone_says_so_and_keeps_its_metrics(resumable, finished, caplog):
-    shutil.rmtree(resumable.run / "checkpoints")
-    resumable.train_here({"train.steps": 1})
-    assert "has trained before" in caplog.text and resumable.rows() == finished.rows()[:1]
-    assert (finished.run / "metrics.jsonl").read_bytes() in resumable.files().values()
+def test_a_run_whose_checkpoints_are_gone_says_so_and_keeps_its_metrics(fake_resumable, fake_finished, caplog):
+    shutil.rmtree(fake_resumable.run / "checkpoints")
+    fake_resumable.train_here({"train.steps": 1})
+    assert "has trained before" in caplog.text and fake_resumable.rows() == fake_finished.rows()[:1]
+    assert (fake_finished.run / "metrics.jsonl").read_bytes() in fake_resumable.files().values()
 
 
-def test_a_config_of_the_users_own_in_the_run_folder_is_kept(resumable):
-    (resumable.run / "config.yaml").write_text("# my notes\n")
-    resumable.train_here({"train.steps": 21})
-    assert (resumable.run / "config-1.yaml").read_text() == "# my notes\n"
+def test_a_config_of_the_users_own_in_the_run_folder_is_kept(fake_resumable):
+    (fake_resumable.run / "config.yaml").write_text("# my notes\n")
+    fake_resumable.train_here({"train.steps": 21})
+    assert (fake_resumable.run / "config-1.yaml").read_text() == "# my notes\n"
 
 
 def test_an_orbax_export_resumes_bit_for_bit_and_is_then_no_longer_needed(workplace, finished):
@@ -201,6 +219,18 @@ def test_an_orbax_export_resumes_bit_for_bit_and_is_then_no_longer_needed(workpl
 
     shutil.rmtree(export)
     workplace.train_here({"checkpoint.resume_from": "export"})
+
+
+@pytest.mark.slow
+def test_a_transparent_rectangle_trains_with_every_phase_and_the_relativistic_loss(workplace):
+    overrides = {"data.resolution": "12x8", "data.channels": 4, "data.labels": False, "train.loss": "relativistic"}
+    generator = workplace.train_here(overrides | {"train.steps": 5}).generator()
+    assert generator.image_shape == (8, 12, 4)
+    assert np.asarray(Image.open(workplace.run / "samples/step0000005.png")).shape == (80, 120, 4)
+    first, last = workplace.rows()[0], workplace.rows()[-1]
+    assert last["skipped_updates"] == 0 and all(last[f"loss/{name}"] > 0 for name in ("G", "D", "pl", "r1"))
+    # Softplus is convex, so the mean loss is above the loss of the mean, and far below the logistic 1.39.
+    assert np.logaddexp(0, first["logits/fake"] - first["logits/real"]) <= first["loss/D"] < 1.2
 
 
 @pytest.mark.slow
