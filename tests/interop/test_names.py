@@ -86,9 +86,12 @@ def test_demo_is_the_bundled_network_unless_a_path_has_that_name(tmp_path, monke
         (b"\x89PNG\r\n", "not a network"),
         (b"\n<!DOCTYPE html>", "a web page"),
         (b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
-        ((HERE / "state_dict_zip.pth").read_bytes(), "torch.save"),
-        ((HERE / "state_dict_legacy.pth").read_bytes(), "torch.save"),
-        (pickle.dumps({"weights": [1]}), "no G_ema"),
+        ((HERE / "state_dict_zip.pth").read_bytes(), "it holds weight, bias, running_mean"),
+        ((HERE / "state_dict_legacy.pth").read_bytes(), "Name a file that has G_ema, g_ema"),
+        ((HERE / "nvidia_rgb32.pixels.npz").read_bytes(), "a zip, such as a data set"),
+        (b"\x08\x08\x12\x07pytorch", "an ONNX file, but not one that"),
+        (b"\x89HDF\r\n", "an HDF5 file"),
+        (pickle.dumps({"weights": [1]}), "it holds weights"),
         (b"\2\0\0\0\0\0\0\0{}", "not one that `stylegan export` wrote"),
         (CHECKPOINT.read_bytes()[:5000], "its end is missing"),
     ],
@@ -179,6 +182,12 @@ def test_a_url_is_cached_only_once_it_has_arrived_whole(path, server, tmp_path):
     (cached,) = (file for file in tmp_path.glob("cache/downloads/*") if file.suffix != ".lock")
     cached.write_bytes(content[:-10])
     assert_identical(read_network(url), read_network(path))
+
+
+def test_a_file_that_is_named_in_the_query_stays_named(server):
+    server.files["/files"] = b"<html>"
+    with pytest.raises(InputError, match=r"/files\?path=models%2Fffhq-256\.pkl is a web page"):
+        read_network(f"{server.url}/files?redirect=true&path=models%2Fffhq-256.pkl&signature=secret")
 
 
 def run_python(script, *arguments, **environment):
