@@ -21,10 +21,10 @@ quickstart: setup
 test: setup
 	$(PYTEST) -m "not slow"
 
-# The mathematics is checked as users compile it, without the flags of tests/conftest.py.
+# Whole steps, and what depends on rounding, are checked as users compile it, without the flags of tests/conftest.py.
 test-slow: setup
-	$(PYTEST) -m slow --ignore tests/reference
-	XLA_FLAGS= $(PYTEST) -m slow --dist load tests/reference
+	$(PYTEST) -m "slow and not optimised"
+	XLA_FLAGS= $(PYTEST) -m optimised --dist load tests/reference
 
 test-all: test test-slow
 

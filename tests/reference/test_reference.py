@@ -119,6 +119,7 @@ def test_half_precision_gives_the_gradients_to_its_own_rounding(monkeypatch):
 
 
 @pytest.mark.slow
+@pytest.mark.optimised
 def test_scaling_the_styles_for_float16_leaves_the_gradient_finite():
     recording = recorded("rgb32")
     config = recording.config(Compute(PATHS["lax"], "float16"))
@@ -127,6 +128,7 @@ def test_scaling_the_styles_for_float16_leaves_the_gradient_finite():
 
 
 @pytest.mark.slow
+@pytest.mark.optimised
 @pytest.mark.parametrize("name", ["grey16_conditional", "rgb32"])
 def test_seventeen_steps_of_the_trainer(name):
     """With the convolutions that the trainer picks for these layers.

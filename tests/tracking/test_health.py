@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from stylegan.locations import bundled
-from stylegan.tracking.health import diversity
+from stylegan.tracking.health import Health, diversity
 from tests.tracking.runs import FID, pictures, row
 
 WON, HIGH_P = {"loss/D": 0.01}, {"augment/p": 0.99}
@@ -27,6 +27,15 @@ def test_lasting_trouble_is_named_once_in_a_while_and_shown_in_the_report(run, c
         log(logger, 50, 7000, trouble)
     assert warned_at(run) == [1000, 6000] and caplog.text.count(words) == 2 and "train.r1_gamma" in caplog.text
     assert run.page().text.count(words) == 1
+
+
+@pytest.mark.parametrize(
+    ("at_chance", "loss", "has_won"), [(2, 0.12, True), (0.693, 0.07, False), (0.693, 0.04, True), (0, -3, False)]
+)
+def test_the_discriminators_loss_is_judged_against_that_of_guessing(run, at_chance, loss, has_won):
+    """As with the hinge, the relativistic and Wasserstein's loss."""
+    health = Health(run.config(), [row(step, {"loss/D": loss}) for step in range(980, 1000)], {}, at_chance)
+    assert bool(health.check_row(row(1000, {"loss/D": loss}))) == has_won
 
 
 def test_the_first_steps_a_bad_moment_and_a_fixed_p_are_no_cause_for_alarm(run, caplog):

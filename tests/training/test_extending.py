@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import json
 import logging
 import os
 import signal
@@ -15,8 +16,10 @@ import stylegan
 from stylegan.checkpoint import HEADER_KEYS, Checkpointer, read_checkpoint
 from stylegan.config.data import DataConfig
 from stylegan.data import open_dataset
+from tests.checkpoint.test_docs import run_examples
 from tests.fake import faking
 from tests.tiny import CLASSES, Workplace, leaves
+from tests.tracking.runs import wait_until
 
 
 class MyHinge:
@@ -46,6 +49,16 @@ def test_a_run_with_a_loss_from_python_is_not_resumed_without_one(fake_workplace
     with pytest.raises(stylegan.InputError, match="trained with MyHinge, a loss from Python") as refusal:
         fake_workplace.train_here()
     assert refusal.value.exit_status == 2 and fake_workplace.files() == before
+
+
+def test_the_examples_in_the_manual(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with faking():
+        names = run_examples("extending.md")
+    assert names["pixels"].shape == (4, 8, 8, 3) and (names["stopped"].step, names["stopped"].finished) == (20, False)
+    assert read_checkpoint("runs/least squares")["custom_loss"] == "LeastSquares"
+    last = json.loads(Path("runs/callbacks/metrics.jsonl").read_text().splitlines()[-1])
+    assert last["logits/margin"] == 0 and 0 < last["brightness"] < 255
 
 
 class Relative(MyHinge):
@@ -135,6 +148,12 @@ def test_a_callback_hears_of_each_event_and_adds_a_metric(fake_workplace, fake_f
         ("end", 20, "finished"),
     ]
     assert fake_workplace.rows() == [row | {"mine": row["step"] / 2} for row in fake_finished.rows()]
+
+
+@pytest.mark.slow
+def test_a_callbacks_metric_reaches_a_tracker(fake_workplace):
+    fake_workplace.train_here({"log.tensorboard": True}, callbacks=[Recorder()])
+    wait_until(lambda: any(b"mine" in path.read_bytes() for path in fake_workplace.run.glob("tensorboard/*")))
 
 
 @dataclasses.dataclass

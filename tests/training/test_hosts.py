@@ -177,9 +177,7 @@ def test_two_hosts_resume_bit_for_bit(unbroken, workplace):
 
 
 @pytest.mark.slow
-def test_two_hosts_fine_tune_from_a_file_that_one_has_and_share_timed_saves_and_an_evaluation(
-    fake_workplace, fake_finished
-):
+def test_two_hosts_fine_tune_from_one_hosts_file_and_share_timed_saves_and_scores(fake_workplace, fake_finished):
     flags = "--init.source", fake_finished.run, "--train.ema_rampup", 0.05, "--train.steps", 4, "--checkpoint.keep", 9
     flags += "--eval.every_steps", 4, "--eval.features", "dinov2-small", "--eval.samples", 5
     with two_hosts(
