@@ -1,17 +1,36 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile --durations 10
-INSTALLED := .venv/installed
+# The build of JAX: cpu, cuda12, cuda13 or tpu. To overrule what is found: make setup ACCELERATOR=cpu
+ifndef ACCELERATOR
+ACCELERATOR := $(or $(shell cat .venv/accelerator 2>/dev/null),$(shell $(PYTHON) -m stylegan.hardware),cpu)
+else ifeq ($(filter $(ACCELERATOR),cpu cuda12 cuda13 tpu),)
+$(error ACCELERATOR is $(ACCELERATOR). Use cpu, cuda12, cuda13 or tpu)
+else
+REMEMBER := echo $(ACCELERATOR) > .venv/accelerator
+# Two builds cannot share an environment.
+AFRESH := $(if $(filter-out %-$(ACCELERATOR),$(wildcard .venv/installed-*)),--clear)
+endif
+INSTALLED := .venv/installed-$(ACCELERATOR)
+COMPILERS := .venv/compilers/installed
 
-.PHONY: setup quickstart test test-slow test-all lint
+.PHONY: setup compilers quickstart test test-slow test-all lint
 
 setup: $(INSTALLED)
+	@$(REMEMBER)
 
-$(INSTALLED): requirements.txt pyproject.toml
+$(INSTALLED): requirements.txt requirements/$(ACCELERATOR).txt pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or newer is needed. Name one, as in: make PYTHON=python3.12")'
-	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet -r requirements.txt
+	$(PYTHON) -m venv $(AFRESH) .venv
+	$(BIN)/python -m pip install --quiet -r requirements/$(ACCELERATOR).txt
 	$(BIN)/python -m pip install --quiet --no-deps --no-build-isolation --editable .
+	touch $@
+
+# For benchmarks/compile_for.py. They lie apart, or JAX would look for a card at every start.
+compilers: $(COMPILERS)
+
+$(COMPILERS): requirements/compilers.txt | setup
+	$(BIN)/python -m pip install --quiet --no-deps --upgrade --target $(@D) -r $<
 	touch $@
 
 quickstart: setup
@@ -21,10 +40,10 @@ quickstart: setup
 test: setup
 	$(PYTEST) -m "not slow"
 
-# The mathematics is checked as users compile it, without the flags of tests/conftest.py.
+# Whole steps, and what depends on rounding, are checked as users compile it, without the flags of tests/conftest.py.
 test-slow: setup
-	$(PYTEST) -m slow --ignore tests/reference
-	XLA_FLAGS= $(PYTEST) -m slow --dist load tests/reference
+	$(PYTEST) -m "slow and not optimised"
+	XLA_FLAGS= $(PYTEST) -m optimised --dist load tests/reference
 
 test-all: test test-slow
 

@@ -56,6 +56,7 @@ class StepConfig:
     style_mixing: float
     ema_kimg: float
     ema_rampup: float | None
+    deterministic: bool = False
     uses_r1: bool = True
     augment_groups: tuple[str, ...] = ()
     ada: Ada | None = None  # None keeps p as it is
@@ -74,7 +75,7 @@ class StepConfig:
         assert data.resolution and data.channels and augment.kimg
         return cls(
             Architecture(*parse_size(data.resolution), data.channels, label_dim, **config.model.model_dump()),
-            compute or Compute.for_device(train.precision, train.remat),
+            compute or Compute.for_device(train.precision, train.remat, train.formulation),
             **train.model_dump(include={field.name for field in dataclasses.fields(cls)} - {"loss"}),
             uses_r1=bool(train.r1_gamma),
             augment_groups=() if augment.mode == "none" else tuple(augment.groups),
