@@ -44,6 +44,10 @@ def storage_error(action: str, error: OSError) -> StorageError:
     return (UnavailableError if may_pass(error) else StorageError)(f"{action}: {cause_of(error).rstrip('.')}.")
 
 
+def is_full(error: OSError) -> bool:
+    return error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+
 def may_pass(error: OSError) -> bool:
     return isinstance(error, ConnectionError | TimeoutError) or errno.errorcode.get(error.errno or 0) in _PASSING
 

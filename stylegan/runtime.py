@@ -7,6 +7,7 @@ import logging
 import os
 import platform
 import re
+import time
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -25,7 +26,7 @@ Program = tuple[Any, tuple[Any, ...]]
 # Each CPU device holds a copy of the state, and XLA spreads a large operation over the spare cores anyway.
 _MOST_CPU_DEVICES = 8
 _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8  # from malloc.h
-_CACHE_WARNING = "Error (reading|writing) persistent compilation cache"
+_CACHE_WARNING = "Error (reading|writing) persistent compilation cache entry for '(\\w*)"
 
 
 def cores() -> int:
@@ -144,17 +145,20 @@ def _without_collecting_garbage() -> Iterator[None]:
 @contextlib.contextmanager
 def _mending_the_cache() -> Iterator[None]:
     """A kill or a full disk can tear an entry. JAX then warns and compiles at every start, and never replaces it."""
+    began = time.time()
     with warnings.catch_warnings(record=True) as caught:
         warnings.filterwarnings("always", _CACHE_WARNING)
         yield
     is_ours = jax.config.values["jax_compilation_cache_dir"] == str(cache_dir("xla"))
     for warning in caught:
-        if not re.match(_CACHE_WARNING, str(warning.message)):
+        if not (failure := re.match(_CACHE_WARNING, str(warning.message))):
             warnings.showwarning(warning.message, warning.category, warning.filename, warning.lineno)
-        elif "reading" in str(warning.message) and is_ours:
-            # The warning does not say which entry it is.
-            for entry in cache_dir("xla").glob("*-cache"):
-                with contextlib.suppress(OSError):
+        elif is_ours:
+            with contextlib.suppress(OSError):
+                # The warning names the function, but not which of its entries it is.
+                entries = {entry: entry.stat() for entry in cache_dir("xla").glob(f"{failure[2]}-*-cache")}
+                torn = [entry for entry, file in entries.items() if not file.st_size or file.st_mtime >= began - 1]
+                for entry in torn or (entries if failure[1] == "reading" else ()):
                     entry.unlink()
 
 

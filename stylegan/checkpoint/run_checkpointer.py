@@ -24,6 +24,7 @@ from stylegan.io.trees import Selection
 
 logger = logging.getLogger(__name__)
 
+_COLAB_DRIVE, _DRIVE_MINUTES = "/content/drive/", 30
 _SLACK_SECONDS = 1  # so that a call's own time limit comes first
 
 
@@ -35,12 +36,16 @@ class RunCheckpointer(Checkpointer):
         shared = {"every_steps", "every_minutes", "keep", "keep_period", "keep_minutes", "background"}
         super().__init__(directory, replicated=True, **settings.model_dump(include=shared))
         self.store = stores.store_at(directory, settings.timeout_seconds)
+        is_on_drive = self.store.root.startswith(_COLAB_DRIVE)
         self._policy = dataclasses.replace(
-            self._policy, snapshots=settings.snapshots, snapshot_bytes=settings.snapshot_gb * 1e9
+            self._policy,
+            keep_minutes=settings.keep_minutes or (_DRIVE_MINUTES if is_on_drive else None),
+            snapshots=settings.snapshots,
+            snapshot_bytes=settings.snapshot_gb * 1e9,
         )
         self._unsent = stores.DiskStore(run_dir / UNSENT)
         self._outbox: Outbox | None = None
-        if Path(self.store.root).resolve().is_relative_to(Path(stores.DiskStore(run_dir).root).resolve()):
+        if not stores.is_remote(directory) and Path(directory).resolve().is_relative_to(run_dir.resolve()):
             self._folder = Folder(self.store)
             self._retention = Retention(self._folder, self._policy)
         else:
@@ -62,11 +67,19 @@ class RunCheckpointer(Checkpointer):
         unsent = Folder(self._unsent)
         return self.is_elsewhere and bool(unsent.entries() or unsent.snapshots())
 
-    def stored_owner(self) -> tuple[int, dict[str, Any]] | None:
-        """The step and `meta` of the newest checkpoint that has reached its place, from its index alone."""
+    def newest_stored(self) -> dict[str, Any] | None:
+        """The index of the newest checkpoint that has reached its place: its entries, without their arrays."""
         with explaining_read_errors(self.store.root):
-            found = Folder(self.store).search(lambda file: (file.step, file.tree["meta"])).found
-        return found and found[1]
+            found = Folder(self.store).search(lambda file: file.tree).found
+        return found[1] if found else None
+
+    def hurry(self, seconds: float) -> None:
+        """Have the next save due this soon, and each later one twice as long after the last, up to the usual."""
+        self._schedule.hurry(seconds)
+
+    @property
+    def is_hurried(self) -> bool:
+        return self._schedule.is_hurried
 
     def steps(self) -> list[int]:
         """The steps that can be resumed, in order."""

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable
 
 RETRY_SECONDS = 30
+_LONGEST_HURRIED_SECONDS = 600
 
 
 class Schedule:
@@ -10,12 +11,22 @@ class Schedule:
         self._periods = [period for period in periods if period]
         self._interval = every_minutes * 60 if every_minutes else float("inf")
         self._clock = clock
+        self._early = float("inf")  # a shorter interval, which doubles with each save
         self.restart(0)
 
     def restart(self, step: int) -> None:
         """Count from a step that has just been saved or restored."""
         self._step = step
-        self._deadline = self._clock() + self._interval
+        self._early *= 2
+        self._deadline = self._clock() + min(self._early, self._interval)
+
+    def hurry(self, seconds: float) -> None:
+        self._early = seconds
+        self._deadline = min(self._deadline, self._clock() + seconds)
+
+    @property
+    def is_hurried(self) -> bool:
+        return self._early < min(self._interval, _LONGEST_HURRIED_SECONDS)
 
     def retry_soon(self) -> None:
         self._deadline = min(self._deadline, self._clock() + RETRY_SECONDS)

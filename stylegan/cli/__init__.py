@@ -29,6 +29,7 @@ def main(arguments: list[str] | None = None) -> int:
     name, *flags = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
     if arguments is None:
         _use_utf8()
+    _open_closed_streams()
     try:
         with showing_notices():
             _dispatch(name, flags)
@@ -51,6 +52,13 @@ def _use_utf8() -> None:
         os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], os.environ | {"PYTHONUTF8": "1"})
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
+
+
+def _open_closed_streams() -> None:
+    """After `>&-` or `2>&-`, the next file to be opened would take the stream's number, and get what is printed."""
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:
+            setattr(sys, name, open(os.devnull, mode))  # noqa: PTH123, SIM115
 
 
 def _dispatch(name: str, flags: list[str]) -> None:

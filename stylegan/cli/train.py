@@ -1,12 +1,15 @@
 """`stylegan train`"""
 
 import argparse
+import sys
 from typing import Any, Literal, NoReturn, get_args, get_origin
 
 from stylegan.config import keys
 from stylegan.config.derive import check_batch
 from stylegan.config.loading import load_values, parse_flag, presets
 from stylegan.errors import InputError
+from stylegan.training.command import Command
+from stylegan.training.placeholders import with_own_folders
 from stylegan.training.preemption import Preemption
 
 _BOOLEAN = "true|false"
@@ -15,8 +18,9 @@ _BOOLEAN = "true|false"
 def train(flags: list[str]) -> None:
     with Preemption(owns_process=True) as preemption:
         options = _parse(flags)
-        overrides = {key: parse_flag(text) for key, text in vars(options).items() if key in keys.KEYS}
-        config = keys.build(load_values(options.config, overrides))
+        texts = {key: text for key, text in vars(options).items() if key in keys.KEYS}
+        overrides = {key: parse_flag(text) for key, text in texts.items()}
+        config = with_own_folders(keys.build(load_values(options.config, overrides)))
         check_batch(config)
         from stylegan import runtime
         from stylegan.training import trainer
@@ -25,7 +29,14 @@ def train(flags: list[str]) -> None:
             print(trainer.dry_run(config, options.go_back_to))
         else:
             runtime.reuse_freed_memory()
-            trainer.train(config, preemption, go_back_to=options.go_back_to)
+            command = Command(_program(flags), {"config": options.config, **texts})
+            trainer.train(config, preemption, go_back_to=options.go_back_to, command=command)
+
+
+def _program(flags: list[str]) -> list[str]:
+    """The words that came before the flags, such as `python train.py`."""
+    start = len(sys.orig_argv) - len(flags)
+    return sys.orig_argv[:start] if sys.orig_argv[start:] == flags else [sys.executable, "-m", "stylegan", "train"]
 
 
 class _Parser(argparse.ArgumentParser):

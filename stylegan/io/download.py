@@ -3,8 +3,8 @@
 import hashlib
 import http.client
 import logging
-import time
 import re
+import time
 import urllib.error
 import urllib.request
 from collections.abc import Callable

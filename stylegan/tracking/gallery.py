@@ -3,6 +3,7 @@
 import base64
 import io
 import re
+from collections.abc import Collection
 from pathlib import Path
 
 from PIL import Image
@@ -18,15 +19,17 @@ class Gallery:
         self._folder = folder
         self._encoded: dict[tuple[str, int], str] = {}  # By name and time of change.
 
-    def previews(self, last_step: int) -> dict[int, str]:
-        """File names by step, from the first to the newest. Any after `last_step` are left from a killed start."""
+    def previews(self, last_step: int, wanted: Collection[int]) -> dict[int, str]:
+        """File names by step, in order: those of the `wanted` steps, and a spread of the ones before them.
+
+        Any after `last_step` are left from a killed start.
+        """
         names = [path.name for path in self._folder.iterdir()] if self._folder.is_dir() else []
         found = sorted((int(match[1]), match[0]) for match in map(_PREVIEW.fullmatch, names) if match)
         found = [(step, name) for step, name in found if step <= last_step]
-        stride = 1
-        while len(found[:-1:stride]) >= MOST_PREVIEWS:
-            stride *= 2  # Doubling chooses among those chosen before, which are already encoded.
-        return dict(found[:-1:stride] + found[-1:])
+        chosen = _spread([each for each in found if each[0] in wanted], MOST_PREVIEWS - 2)
+        earlier = [each for each in found if not chosen or each < chosen[0]]
+        return dict(_spread(earlier, MOST_PREVIEWS - len(chosen)) + chosen)
 
     def embed(self, names: list[str]) -> dict[str, str]:
         """A data URL for each of those files that can be read. Only these stay in memory for the next call."""
@@ -39,6 +42,13 @@ class Gallery:
                 continue
         self._encoded = encoded
         return {name: url for (name, _), url in encoded.items()}
+
+
+def _spread(previews: list[tuple[int, str]], most: int) -> list[tuple[int, str]]:
+    stride = 1
+    while len(previews[:-1:stride]) >= most:
+        stride *= 2  # Doubling chooses among those chosen before, which are already encoded.
+    return previews[:-1:stride] + previews[-1:]
 
 
 def _data_url(content: bytes) -> str:

@@ -1,16 +1,15 @@
 """`metrics.jsonl`: an object a line, each logged step once and in order. It may be too long to parse whole."""
 
-import contextlib
 import io
 import itertools
 import json
 import os
 import shutil
 from collections.abc import Iterable, Iterator
-from pathlib import Path
 from typing import BinaryIO
 
 from stylegan.io.atomic import replacing
+from stylegan.tracking.lines import Lines
 
 Row = dict[str, float]
 
@@ -18,35 +17,34 @@ SCORES = "fid/", "kid/", "precision/", "recall/"
 _BLOCK_BYTES = 1 << 18
 
 
-class History:
-    def __init__(self, path: Path) -> None:
-        self._path = path
-
+class History(Lines):
     def continue_from(self, step: int) -> None:
         """Drop the rows after `step`, which will be written again, and a line that a kill tore."""
-        if not self._path.is_file():
-            return
-        with self._path.open("r+b") as file:
-            end = next((end for _, end, row in _from_the_end(file) if row["step"] <= step), 0)
-            size, kept = file.seek(0, os.SEEK_END), end + 1 if end else 0
-            if size > kept:
-                file.truncate(kept)
-            elif size < kept:
-                file.write(b"\n")  # The kill came between a row and its line's end.
+        if self._backlog:
+            content = self.content()
+            self.become(content[: _length_up_to(step, io.BytesIO(content))])
+        elif self.path.is_file():
+            with self.path.open("r+b") as file:
+                kept, size = _length_up_to(step, file), file.seek(0, os.SEEK_END)
+                if size > kept:
+                    file.truncate(kept)
+                elif size < kept:
+                    self._backlog += b"\n"  # The kill came between a row and its line's end.
 
     def append(self, row: Row) -> None:
-        append_line(self._path, json.dumps(row, allow_nan=False).encode())
+        self.write(json.dumps(row, allow_nan=False).encode() + b"\n")
 
     def amend(self, step: int, scores: Row) -> None:
         """Add to the last row if it is that of `step`, and otherwise begin that row."""
+        self.write(b"")
         with self._reading() as file:
             start, _, last = next(_from_the_end(file), (0, 0, {}))
         if last.get("step") != step:
             self.append({"step": step, **scores})
         elif last | scores != last:
             # On a copy, because a kill can cut even a single write short, and this row would not be written again.
-            with replacing(self._path, durable=True) as partial:
-                shutil.copyfile(self._path, partial)
+            with replacing(self.path, durable=True) as partial:
+                shutil.copyfile(self.path, partial)
                 os.truncate(partial, start)
                 History(partial).append(last | scores)
 
@@ -76,27 +74,9 @@ class History:
                 rows += _rows(block[start : block.find(b"\n", start) + 1 or None] for start in sorted(starts))
         return rows
 
-    def sync(self) -> None:
-        """Make the rows so far last through a power cut."""
-        if self._path.is_file():
-            with self._path.open("ab") as file:
-                os.fsync(file.fileno())
 
-    def _reading(self) -> BinaryIO:
-        return self._path.open("rb") if self._path.is_file() else io.BytesIO()
-
-
-def append_line(path: Path, line: bytes) -> None:
-    line += b"\n"
-    with path.open("ab", buffering=0) as file:
-        end = file.tell()
-        try:
-            while line:
-                line = line[file.write(line) :]
-        except OSError:
-            with contextlib.suppress(OSError):
-                file.truncate(end)  # Half a line on a full disk would spoil the next line too.
-            raise
+def _length_up_to(step: int, file: BinaryIO) -> int:
+    return next((end + 1 for _, end, row in _from_the_end(file) if row["step"] <= step), 0)
 
 
 def _from_the_end(file: BinaryIO) -> Iterator[tuple[int, int, Row]]:

@@ -10,11 +10,12 @@ from typing import Any
 
 import yaml
 
-from stylegan.checkpoint import kept_in
+from stylegan.checkpoint import Kept, kept_in
+from stylegan.config import keys
 from stylegan.errors import StyleGANError
 from stylegan.io.atomic import write_atomically
 from stylegan.tracking.charts import Points, chart
-from stylegan.tracking.events import Events, now
+from stylegan.tracking.events import Event, Events, now
 from stylegan.tracking.gallery import Gallery
 from stylegan.tracking.health import higher_is_better
 from stylegan.tracking.history import SCORES, History, Row
@@ -33,6 +34,7 @@ _CHARTS = {
     "Seconds waited for saves": ["time/saving"],
     "Skipped updates": ["skipped_updates"],
 }
+_USES = {True: "resume or sample", False: "sample"}
 _STILLS = {"reals.png": "Training images", "augmented.png": "Training images, augmented"}
 
 
@@ -47,11 +49,14 @@ class Report:
     def __init__(self, folder: Path, config: dict[str, Any], class_names: list[str]) -> None:
         self._folder, self._class_names, self._gallery = folder, class_names, Gallery(folder / "samples")
         self._sections = [yaml.safe_dump(dict([each]), sort_keys=False, allow_unicode=True) for each in config.items()]
-        self._checkpoint_dir = config["checkpoint"]["dir"] or folder / "checkpoints"
+        self._kept: list[Kept] = []
 
     def write(self, status: Status, history: History, scored: Sequence[Row], events: Events) -> None:
         rows, starts = history.sample(_ROWS_SAMPLED), events.of("start")[::-1]
-        previews = self._gallery.previews(status.step)
+        problem = self._list_checkpoints()
+        snapshots = {each.step for each in self._kept if each.step is not None and not each.can_resume}
+        uses = {each.step: _USES[each.can_resume] for each in sorted(self._kept, key=lambda each: each.can_resume)}
+        previews = self._gallery.previews(status.step, snapshots)
         urls = self._gallery.embed([*previews.values(), *_STILLS])
         latest_warnings = {warning["topic"]: warning for warning in events.of("warning")}
         page = render(
@@ -59,25 +64,46 @@ class Report:
             title=self._folder.name,
             summary=_summary(status, rows),
             warnings=sorted(latest_warnings.values(), key=lambda warning: -warning["step"]),
-            previews=[(step, urls[name]) for step, name in previews.items() if name in urls],
+            previews=[
+                (step, urls[name], uses.get(step, "not kept")) for step, name in previews.items() if name in urls
+            ],
             stills=[(caption, urls[name]) for name, caption in _STILLS.items() if name in urls],
             classes=self._class_names,
             charts=_charts(rows, scored, events, status.step),
             scores=_scores(scored),
-            checkpoints=self._checkpoints(),
+            checkpoints=[(each.file_name, _step(each.step), _USES[each.can_resume]) for each in self._kept],
+            listing_problem=problem,
+            parent=_parent(starts),
+            changes=[
+                (key, _step(change["step"]), keys.shown(values["before"]), keys.shown(values["after"]))
+                for change in events.of("change")[::-1]
+                for key, values in change["values"].items()
+            ],
             starts=[(start.get("date"), f"{start['step']:,}") for start in starts],
             config=self._sections,
             most_listed=_MOST_LISTED,
         )
         write_atomically(self._folder / "report.html", page.encode(errors="replace"))
 
-    def _checkpoints(self) -> list[tuple[str, str]] | str:
-        """Each file and its step, or why they could not be listed."""
+    def _list_checkpoints(self) -> str | None:
+        """Returns why not, if they cannot be listed. The last listing then stands."""
         try:
-            kept = kept_in(self._checkpoint_dir)
+            self._kept = sorted(kept_in(self._folder), key=lambda each: not each.can_resume)
         except (OSError, StyleGANError) as error:
             return str(error)
-        return [(each.file_name, "unknown" if each.step is None else f"{each.step:,}") for each in kept]
+        return None
+
+
+def _step(step: int | None) -> str:
+    return "unknown" if step is None else f"{step:,}"
+
+
+def _parent(starts: Sequence[Event]) -> str | None:
+    if not (parent := next((start["parent"] for start in starts if "parent" in start), None)):
+        return None
+    details = [f"{word} {parent[key]}" for key, word in (("run_id", "run"), ("step", "step")) if parent.get(key)]
+    verb = "Branched off" if parent["key"] == "checkpoint.resume_from" else "Fine-tuned from"
+    return f"{verb} {parent['source']}" + (f" ({', '.join(details)})." if details else ".")
 
 
 def _summary(status: Status, rows: Sequence[Row]) -> str:

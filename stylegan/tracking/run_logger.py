@@ -7,13 +7,13 @@ import secrets
 import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
 from stylegan.config import Config
-from stylegan.errors import InputError
-from stylegan.tracking.events import Events
+from stylegan.errors import TRY_AGAIN, InputError
+from stylegan.tracking.events import Events, Kind
 from stylegan.tracking.health import LOGISTIC_AT_CHANCE, WINDOW_STEPS, Concern, Health, diversity
 from stylegan.tracking.history import History, Row
 from stylegan.tracking.report import Report, Status
@@ -21,17 +21,18 @@ from stylegan.tracking.subprocess_tracker import SubprocessTracker
 from stylegan.tracking.tensorboard_tracker import TensorBoardTracker
 from stylegan.tracking.throttled_worker import ThrottledWorker
 from stylegan.tracking.tracker import Start, Tracker
-from stylegan.tracking.wandb_tracker import WandbTracker, is_logged_in
+from stylegan.tracking.wandb_tracker import WandbTracker, is_logged_in, mode_of
 
 log = logging.getLogger(__name__)
 
+_EVENTS_FORMAT = 2
 _CLOSING_SECONDS_WHEN_STOPPED = 2.0
 _CLOSING_SECONDS_WHEN_FINISHED = 10.0
 
 
 def check_trackers(config: Config) -> None:
     """Raise InputError for a tracker that could not start. This writes nothing, asks nothing and stays offline."""
-    if config.log.wandb == "online" and not is_logged_in():
+    if mode_of(config.log.wandb) == "online" and not is_logged_in():
         raise InputError(
             "log.wandb is online, but nobody is logged in to wandb. Run `wandb login`, set WANDB_API_KEY, or set "
             "log.wandb to offline."
@@ -39,25 +40,31 @@ def check_trackers(config: Config) -> None:
 
 
 class RunLogger:
-    """One start of a run, as a context manager. The history must already end at `step`.
+    """One start of a run, as a context manager. The history must already end at `step`, and the events be loaded.
 
     Args:
         run_id: The one in the checkpoint, if there is one. Otherwise that of the folder's last start, or a new one.
+        parent: The run or network that this one branched off, if it did.
     """
 
     def __init__(
         self,
         config: Config,
+        history: History,
+        events: Events,
         *,
         step: int,
         last_step: int,
         class_names: Sequence[str] | None,
         run_id: str | None,
+        parent: dict[str, Any] | None = None,
         loss_at_chance: float = LOGISTIC_AT_CHANCE,
     ) -> None:
         self._config, self._folder = config, Path(config.run_dir).absolute()
         self._step, self._last_step, self._is_open = step, last_step, True
-        self._history, self._events = History(self._folder / "metrics.jsonl"), Events(self._folder / "events.jsonl")
+        self._history, self._events = history, events
+        self._parent, self._has_saved = parent, False
+        self.exit_status: int | None = None  # Unless this is set, a run that is not finished counts as preempted.
         self._settings = config.model_dump(mode="json")
         self._report = Report(self._folder, self._settings, list(class_names or ()))
         self._worker = ThrottledWorker(self._write_report)
@@ -65,19 +72,16 @@ class RunLogger:
         self._scored: list[Row] = []
         self._trackers: dict[str, SubprocessTracker] = {}
         self._failures: dict[str, str] = {}  # The cause, by task.
-        with self._sparing_the_run("read events.jsonl"):
-            self._events.load()
-        earlier_ids = [start.get("run_id") for start in self._events.of("start")]
-        self.run_id: str = run_id or next(filter(None, reversed(earlier_ids)), None) or secrets.token_hex(6)
+        self.run_id: str = run_id or events.run_id() or secrets.token_hex(6)
 
     def __enter__(self) -> Self:
-        with self._sparing_the_run("write events.jsonl"):
-            self._events.add("start", self._step, last_step=self._last_step, run_id=self.run_id)
+        parent = {"parent": self._parent} if self._parent else {}
+        self._add("start", self._step, last_step=self._last_step, run_id=self.run_id, format=_EVENTS_FORMAT, **parent)
         with self._sparing_the_run("read metrics.jsonl"):
             raised = {warning["topic"]: warning["step"] for warning in self._events.of("warning")}
             self._health = Health(self._config, self._history.last(WINDOW_STEPS), raised, self._chance)
             self._scored = self._history.scored()
-        if self._config.log.wandb != "disabled":
+        if mode_of(self._config.log.wandb) != "disabled":
             self._start_tracker("wandb", WandbTracker)
         if self._config.log.tensorboard:
             self._start_tracker("TensorBoard", TensorBoardTracker)
@@ -87,9 +91,11 @@ class RunLogger:
 
     def __exit__(self, *_: object) -> None:
         self._is_open = False
+        status = (0 if self._step >= self._last_step else TRY_AGAIN) if self.exit_status is None else self.exit_status
+        self._add("stop", exit_status=status)
         patience = _CLOSING_SECONDS_WHEN_FINISHED if self._step >= self._last_step else _CLOSING_SECONDS_WHEN_STOPPED
         deadline = time.monotonic() + patience
-        self._tell_trackers(SubprocessTracker.close)
+        self._tell_trackers(lambda tracker: tracker.close(status))
         self._worker.close(patience)
         for name, tracker in self._trackers.items():
             with self._sparing_the_run(f"report to {name}"):
@@ -123,16 +129,30 @@ class RunLogger:
         self._tell_trackers(lambda tracker: tracker.preview(step, str(path.absolute())))
         with self._sparing_the_run("check the run's health"):
             if (ratio := diversity(fakes, reals)) is not None:
-                with self._sparing_the_run("write events.jsonl"):
-                    self._events.add("diversity", step, ratio=round(ratio, 4))
+                self._add("diversity", step, ratio=round(ratio, 4))
                 ratios = {event["step"]: event["ratio"] for event in self._events.of("diversity")}
                 self._warn(step, self._health.check_diversity(ratios))
         self._reach(step)
 
-    def sync(self) -> None:
+    def changed(self, values: dict[str, tuple[Any, Any]]) -> None:
+        """This start goes on with other values than its checkpoint's: each key's old one and its new one."""
+        self._add("change", values={key: {"before": old, "after": new} for key, (old, new) in values.items()})
+
+    def note(self, step: int, topic: str, message: str) -> None:
+        """Keep a warning for the report."""
+        self._add("warning", step, topic=topic, message=message)
+        self._reach(step)
+
+    def sync(self, step: int) -> None:
         """Call this before a save, since a resume does not write the rows up to its checkpoint again."""
         with self._sparing_the_run("write metrics.jsonl"):
             self._history.sync()
+        if not self._has_saved:
+            self._has_saved = True
+            self._add("save", step)
+        with self._sparing_the_run("write events.jsonl"):
+            self._events.sync()
+        self._step = step
 
     def saved(self) -> None:
         """A checkpoint was saved."""
@@ -145,8 +165,11 @@ class RunLogger:
     def _warn(self, step: int, concerns: list[Concern]) -> None:
         for concern in concerns:
             log.warning("%s", concern.message)
-            with self._sparing_the_run("write events.jsonl"):
-                self._events.add("warning", step, topic=concern.topic, message=concern.message)
+            self.note(step, concern.topic, concern.message)
+
+    def _add(self, kind: Kind, step: int | None = None, **details: Any) -> None:
+        with self._sparing_the_run("write events.jsonl"):
+            self._events.add(kind, self._step if step is None else step, **details)
 
     def _write_report(self) -> None:
         """This runs in the worker's thread."""
@@ -166,7 +189,7 @@ class RunLogger:
             with self._sparing_the_run(f"report to {name}"):
                 call(tracker)
             if f"report to {name}" in self._failures:
-                self._trackers.pop(name).close()
+                self._trackers.pop(name).close(1)
 
     @contextlib.contextmanager
     def _sparing_the_run(self, task: str) -> Iterator[None]:

@@ -52,7 +52,8 @@ class SubprocessTracker:
     def preview(self, step: int, path: str) -> None:
         self._send(["preview", step, path])
 
-    def close(self) -> None:
+    def close(self, exit_status: int) -> None:
+        self._waiting.put(json.dumps(["close", exit_status]).encode() + b"\n")
         self._waiting.put(b"")
 
     def wait(self, seconds: float) -> bool:
@@ -95,7 +96,9 @@ def _serve(kind: str) -> None:
         tracker = pkgutil.resolve_name(kind)(Start(**next(messages)))
         for method, *arguments in messages:
             getattr(tracker, method)(*arguments)
-        tracker.close()
+            if method == "close":
+                return
+        tracker.close(1)
     except Exception as error:
         _give_up(getattr(error, "strerror", None) or str(error) or type(error).__name__)
 

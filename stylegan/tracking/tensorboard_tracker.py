@@ -1,7 +1,10 @@
 """TensorBoard's event files, one for each start. Only a `SubprocessTracker`'s process imports tensorboardX."""
 
+import contextlib
 import io
+import itertools
 import os
+import struct
 import textwrap
 import time
 from pathlib import Path
@@ -26,9 +29,11 @@ class TensorBoardTracker:
 
         folder = Path(start.run_dir) / "tensorboard"
         folder.mkdir(exist_ok=True)
+        for earlier in folder.glob("events.out.tfevents.*"):
+            _cut_after(start.step, earlier)
         self._event, self._flushed = Event, time.monotonic()
         self._writer = EventsWriter(str(folder / "events"), f".{os.getpid()}")
-        # TensorBoard forgets what earlier files hold from this step on, so a replayed step shows once.
+        # A TensorBoard that is already open has read what was cut. This tells it to forget that.
         self._write(start.step + 1, session_log=SessionLog(status=SessionLog.START))
         listing = textwrap.indent(yaml.safe_dump(start.config, sort_keys=False), "    ")  # Code, to Markdown.
         self._write(start.step + 1, summary=text("config", listing))
@@ -45,7 +50,7 @@ class TensorBoardTracker:
         image = {**shape, "encoded_image_string": png.getvalue()}
         self._write(step, summary={"value": [{"tag": "samples", "image": image}]})
 
-    def close(self) -> None:
+    def close(self, exit_status: int) -> None:
         self._writer.close()
 
     def _write(self, step: int, **content: Any) -> None:
@@ -53,3 +58,22 @@ class TensorBoardTracker:
         if time.monotonic() - self._flushed >= _FLUSH_SECONDS:
             self._writer.flush()
             self._flushed = time.monotonic()
+
+
+def _cut_after(step: int, path: Path) -> None:
+    """Drop what an earlier start wrote beyond `step`. TensorBoard would keep any score that is never written again."""
+    from google.protobuf.message import DecodeError
+    from tensorboardX.proto.event_pb2 import Event
+
+    with path.open("r+b") as file, contextlib.suppress(DecodeError):
+        # A record is a length, a checksum, the event and a checksum. In our files the second is a session's start.
+        for number in itertools.count():
+            start, header = file.tell(), file.read(12)
+            if len(header) < 12:
+                return
+            event = Event.FromString(file.read(min(struct.unpack("<Q", header[:8])[0], 2**30) + 4)[:-4])
+            if number == 1 and not event.HasField("session_log"):
+                return
+            if event.step > step:
+                file.truncate(start)
+                return

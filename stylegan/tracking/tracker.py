@@ -23,4 +23,5 @@ class Tracker(Protocol):
 
     def preview(self, step: int, path: str) -> None: ...
 
-    def close(self) -> None: ...
+    def close(self, exit_status: int) -> None:
+        """The status is the trainer's, and 1 if it was killed."""

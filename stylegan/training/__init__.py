@@ -12,6 +12,7 @@ from stylegan.config import Config
 from stylegan.console import showing_notices
 from stylegan.errors import InputError
 from stylegan.training.callbacks import Callback
+from stylegan.training.placeholders import with_own_folders
 from stylegan.training.preemption import Preemption
 
 if TYPE_CHECKING:
@@ -58,6 +59,7 @@ def train(
     """
     if not isinstance(config, Config):
         raise InputError(f"train takes a Config, not a {type(config).__name__}. Make one with stylegan.load_config.")
+    config = with_own_folders(config)
     run_dir = Path(config.run_dir).absolute()
     with Preemption() as preemption, showing_notices():
         from stylegan.training import trainer

@@ -12,13 +12,9 @@ from stylegan.config import Config, keys
 from stylegan.data import DatasetInfo
 from stylegan.errors import InputError
 from stylegan.training.preemption import Preemption
+from stylegan.training.resolved_config import LOCAL_KEYS
 from stylegan.training.run import Run
 
-# Each host may keep its files where it likes.
-_LOCAL_KEYS = (
-    *("run_dir", "distributed.", "data.path", "data.tfds_dir"),
-    *("checkpoint.dir", "checkpoint.resume_from", "init.source", "eval.weights"),
-)
 _SYNC_SECONDS = 2
 _FEWEST_STEPS, _MOST_STEPS = 2, 100
 
@@ -40,7 +36,7 @@ def joined_hosts(config: Config, preemption: Preemption) -> Iterator[None]:
 
 
 def check_same_config(config: Config, **others: Any) -> None:
-    settings = {key: value for key, value in keys.values_of(config).items() if not key.startswith(_LOCAL_KEYS)}
+    settings = {key: value for key, value in keys.values_of(config).items() if not key.startswith(LOCAL_KEYS)}
     if parallel.host_count() > 1:
         _check_same("config", settings | others | {"devices": parallel.local_device_count(), "JAX": jax.__version__})
 

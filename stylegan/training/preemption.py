@@ -8,7 +8,8 @@ import time
 from collections.abc import Callable
 from typing import Any, NoReturn, Self
 
-TRY_AGAIN = 75  # EX_TEMPFAIL
+from stylegan.errors import TRY_AGAIN
+
 INTERRUPTED = 130
 _SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGUSR1", "SIGHUP") if hasattr(signal, name)]
 
@@ -57,8 +58,12 @@ class Preemption:
             return "Ctrl-C" if self._interrupted else self._received.name
         return "train.max_minutes" if time.monotonic() - self._started >= self._minutes * 60 else None
 
+    @property
+    def status(self) -> int:
+        return INTERRUPTED if self._interrupted else TRY_AGAIN
+
     def stopped(self) -> Stopped:
-        return Stopped(INTERRUPTED if self._interrupted else TRY_AGAIN)
+        return Stopped(self.status)
 
     def _handle(self, number: int, _: object) -> None:
         insists = self._interrupted and number == signal.SIGINT
@@ -72,12 +77,11 @@ class Preemption:
             _say("\nSaving after this step. Press Ctrl-C again to leave at once.")
 
     def _leave(self, message: str) -> NoReturn:
-        status = INTERRUPTED if self._interrupted else TRY_AGAIN
         if self.leave_with:
-            self.leave_with(status, message)
+            self.leave_with(self.status, message)
         _say(message)
         if self._owns_process:
-            os._exit(status)  # Every write is atomic, so this damages nothing.
+            os._exit(self.status)  # Every write is atomic, so this damages nothing.
         raise self.stopped()
 
 

@@ -34,6 +34,10 @@ _ARCHITECTURE_KEYS = (
 )
 _TUNED_KEYS = "train.batch", "train.mbstd_group", "train.lr", "train.r1_gamma", "train.ema_kimg"
 _LAUNCH_KEYS = "run_dir", "distributed.", "checkpoint.resume_from"
+# Each machine may keep its files where it likes.
+LOCAL_KEYS = (*_LAUNCH_KEYS, "data.path", "data.tfds_dir", "checkpoint.dir", "init.source", "eval.weights")
+LENGTH_KEYS = "train.steps", "train.kimg", "train.max_minutes"
+_NO_HYPERPARAMETERS = (*LOCAL_KEYS, *LENGTH_KEYS, "checkpoint.", "log.", "eval.", "train.stop_on_divergence")
 
 
 def inherit(config: Config, source: ResumeSource) -> Values:
@@ -90,6 +94,11 @@ def changes(saved: Values, values: Values) -> dict[str, str]:
         for key, value in values.items()
         if not key.startswith(_LAUNCH_KEYS) and saved[key] != value
     }
+
+
+def changed_hyperparameters(saved: Values, values: Values) -> dict[str, tuple[Any, Any]]:
+    """The old and the new value of each changed key that bears on the weights."""
+    return {key: (saved[key], values[key]) for key in changes(saved, values) if not key.startswith(_NO_HYPERPARAMETERS)}
 
 
 def _continued(given: Values, saved: Values) -> Values:

@@ -16,13 +16,13 @@ from stylegan import parallel
 from stylegan.checkpoint import HEADER_KEYS, Checkpointer
 from stylegan.config import Config, keys
 from stylegan.data import DatasetInfo
-from stylegan.errors import InputError
+from stylegan.errors import BusyError, InputError
 from stylegan.gan.config import StepConfig
 from stylegan.gan.finetune import SOURCE_ENTRIES, with_weights_of
 from stylegan.gan.initialization import initial_state, state_template
 from stylegan.gan.state import State
 from stylegan.interop import read_network
-from stylegan.io.download import is_web_url, without_query
+from stylegan.io.download import is_web_url, retrying, without_query
 
 log = logging.getLogger(__name__)
 
@@ -31,6 +31,7 @@ _OPTIONAL_ENTRIES = "evaluation", "custom_loss", "backbone_hash"
 _NETWORKS = "state_G", "state_D", "params_ema_G", "params_source_G"
 # A checkpoint may be older than any of these fields of the state, or than a metric or a phase that they count.
 _OTHER_FIELDS = [field.name for field in dataclasses.fields(State) if field.name not in (*_NETWORKS, "frozen_D")]
+_INHERITED_META = "seconds", "seconds_saving", "date", "platform"
 _GROWING_FIELDS = "statistics", "augment", "skipped_in_a_row"
 
 
@@ -49,8 +50,7 @@ class Progress:
 
     @classmethod
     def of(cls, summary: Mapping[str, Any]) -> Self:
-        defaults = {key: field.default for key, field in keys.KEYS.items() if not field.is_required()}
-        config = defaults | without_secrets(keys.flatten(summary["config"]))
+        config = saved_values(summary["config"])
         return cls(**{**summary, "config": config, "dataset": DatasetInfo.from_dict(summary["dataset"])})
 
 
@@ -67,11 +67,12 @@ class ResumeSource:
         own = imported = weights = None
         if parallel.is_main_process():
             if go_back_to != 0:
-                own = checkpoints.peek([*_PROGRESS_ENTRIES, *_OPTIONAL_ENTRIES, *_OTHER_FIELDS], go_back_to)
+                entries = *_PROGRESS_ENTRIES, *_OPTIONAL_ENTRIES, *_OTHER_FIELDS
+                own = retrying(lambda: checkpoints.peek(entries, go_back_to))
             if not own and config.checkpoint.resume_from:
                 imported = _read_whole_state(config.checkpoint.resume_from)
             elif not own and config.init.source:
-                weights = read_network(config.init.source, only=SOURCE_ENTRIES)
+                weights = read_network(config.init.source, only=[*SOURCE_ENTRIES, "step", "meta"])
         saved = own or imported
         summary, architecture = parallel.on_first_host(
             lambda: (saved and _summary(saved), weights and weights["architecture"])
@@ -118,17 +119,18 @@ class ResumeSource:
     def _read(self, config: Config, checkpoints: Checkpointer, new: State) -> tuple[State | None, dict[str, Any]]:
         if imported := self.imported:
             entries = {name: entry for name, entry in imported.items() if name not in HEADER_KEYS}
-            # The run that it came from may go on, and keeps its trackers to itself.
-            meta = {name: value for name, value in imported.get("meta", {}).items() if name != "run_id"}
+            # The run that it came from may go on, and keeps its id and its other checkpoints to itself.
+            meta = {name: value for name, value in imported.get("meta", {}).items() if name in _INHERITED_META}
+            meta["parent"] = _parent(config, "checkpoint.resume_from", imported)
             checkpoints.save(imported["step"], entries, meta=meta, required=True)
         missing = self.progress.missing_fields if self.progress else []
         template = {name: entry for name, entry in new.entries().items() if name not in (*missing, *_GROWING_FIELDS)}
         restored = checkpoints.restore(template=template)
         if (restored and restored.step) != (self.progress and self.progress.step):
-            raise InputError(f"Another trainer saved in {config.run_dir} while this one started. Run it again.")
+            raise BusyError(f"Another trainer saved in {config.run_dir} while this one started. Run it again.")
         if restored is None:
             log.info("Starting a new run in %s.", config.run_dir)
-            return None, {}
+            return None, {"parent": _parent(config, "init.source", self.weights)} if self.weights else {}
         log.info("Resuming from step %d: %s.", restored.step, restored.path)
         on_host = {name: getattr(new, name) for name in (*missing, "frozen_D")} | {"step": np.int32(restored.step)}
         for name in set(_GROWING_FIELDS) - set(missing):
@@ -137,9 +139,21 @@ class ResumeSource:
         return new.replace(**on_devices, **parallel.replicate(on_host)), restored.meta
 
 
+def saved_values(config: Mapping[str, Any]) -> dict[str, Any]:
+    """A checkpoint's config by `section.key`, with the default for a key that is newer than it."""
+    defaults = {key: field.default for key, field in keys.KEYS.items() if not field.is_required()}
+    return defaults | without_secrets(keys.flatten(config))
+
+
 def without_secrets(values: keys.Values) -> dict[str, Any]:
     """A signed URL's query is a password. It has served by now, and logs, reports and checkpoints get shared."""
     return {key: without_query(value) if is_web_url(value) else value for key, value in values.items()}
+
+
+def _parent(config: Config, key: str, network: Mapping[str, Any]) -> dict[str, Any]:
+    """Where a run that begins from another's state or weights comes from."""
+    step, run_id = network.get("step"), network.get("meta", {}).get("run_id")
+    return {"key": key, "source": keys.values_of(config)[key], "step": step and int(step), "run_id": run_id}
 
 
 def _summary(saved: Mapping[str, Any]) -> dict[str, Any]:

@@ -19,6 +19,8 @@ from stylegan.inference.model import Model, shared_sampler
 from stylegan.inference.sampler import Sampler
 from stylegan.training.callbacks import Callback
 from stylegan.training.callbacks.guard import Guard
+from stylegan.training.command import Command
+from stylegan.training.protection import Protection
 from stylegan.training.run_dir import RunDir
 
 
@@ -55,6 +57,11 @@ class Run:
     evaluation: dict[str, Any]  # what evaluating has found so far, which is saved beside the state
     custom_loss: str | None  # the name of a loss from Python
     run_id: str | None = None  # on host 0
+    parent: dict[str, Any] | None = None  # on host 0, the run or network that this one began from
+    changes: dict[str, tuple[Any, Any]] = dataclasses.field(default_factory=dict)  # of this start: old and new values
+    protection: Protection = dataclasses.field(default_factory=Protection)  # on host 0
+    command: Command = dataclasses.field(default_factory=Command)
+    exit_status: int = 1  # of this start, once it is over
     clock: Clock = dataclasses.field(default_factory=Clock)
     guards: list[Guard] = dataclasses.field(default_factory=list)  # of the user's callbacks
     callbacks: list[Callback] = dataclasses.field(default_factory=list)  # the built-in ones
@@ -62,16 +69,18 @@ class Run:
 
     def generator(self) -> TrainedGenerator:
         """A copy of the averaged generator as it is now, like one from `stylegan.load`."""
-        info, step_config = self.dataset.info, self.step_config
-        entries = {
-            "step": self.step,
+        entries = {"step": self.step, **self.descriptions(), **parallel.unreplicate(self.state.ema())}
+        return TrainedGenerator(Model(entries, cast(Precision, self.step_config.compute.precision)))
+
+    def descriptions(self) -> dict[str, Any]:
+        """What a file needs beside the weights in order to be sampled."""
+        info = self.dataset.info
+        return {
             "config": self.config.model_dump(),
-            "architecture": dataclasses.asdict(step_config.architecture),
+            "architecture": dataclasses.asdict(self.step_config.architecture),
             "dataset": info.to_dict(),
             **({} if info.label_sample is None else {"label_sample": info.label_sample}),
-            **parallel.unreplicate(self.state.ema()),
         }
-        return TrainedGenerator(Model(entries, cast(Precision, step_config.compute.precision)))
 
     def request_stop(self, reason: str = "a callback") -> None:
         """Save after this step, and return from `train`. Several hosts may take a few more steps to agree."""

@@ -1,4 +1,4 @@
-"""A run's folder: its lock, whose checkpoints it may take, and going back. Only host 0 touches the files."""
+"""A run's folder: its lock, its record and checkpoints, and going back. Only host 0 touches the files."""
 
 import contextlib
 import itertools
@@ -6,18 +6,17 @@ import logging
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
-
-import yaml
+from typing import Any
 
 from stylegan import parallel
-from stylegan.checkpoint import Checkpointer
+from stylegan.checkpoint import RunCheckpointer, explaining_read_errors
 from stylegan.config import Config
 from stylegan.config.loading import to_yaml
-from stylegan.errors import InputError, StyleGANError
+from stylegan.errors import InputError, StorageError, cause_of, is_full
 from stylegan.io.atomic import remove_partials, write_atomically
+from stylegan.io.download import retrying
 from stylegan.io.locks import locked
-from stylegan.tracking.history import History
-from stylegan.training.resume import Progress
+from stylegan.training.record import Record
 
 log = logging.getLogger(__name__)
 
@@ -28,108 +27,127 @@ _OF_THE_WHOLE_RUN = "events.jsonl", "report.html", "tensorboard", "wandb"
 class RunDir:
     def __init__(self, config: Config, *, waits_for_saves: bool = False) -> None:
         self.path = Path(config.run_dir)
-        self.samples, self.report = self.path / "samples", self.path / "report.html"
-        self._config_file, self._metrics_file = self.path / "config.yaml", self.path / "metrics.jsonl"
-        self.history = History(self._metrics_file)
-        settings = config.checkpoint
-        self.saves_in_background = settings.background and not waits_for_saves
-        self.checkpoints = Checkpointer(
-            settings.dir or self.path / "checkpoints",
-            replicated=True,
-            background=self.saves_in_background,
-            **settings.model_dump(exclude={"dir", "resume_from", "background"}),
-        )
-        self._checkpoint_dir = settings.dir
+        self.record = Record(self.path)
+        self.samples, self.report = self.record.samples, self.path / "report.html"
+        self.config_file = self.path / "config.yaml"
+        self.saves_in_background = config.checkpoint.background and not waits_for_saves
+        settings = config.checkpoint.model_copy(update={"background": self.saves_in_background})
+        self.checkpoints = RunCheckpointer(self.path, settings, self.record.send)
+        self._load_events()
 
     def preview(self, step: int) -> Path:
         return self.samples / f"step{step:07d}.png"
 
-    @parallel.first_host_only
-    def check_checkpoints_are_its_own(self, so_far: Progress | None) -> None:
-        """Refuse a `checkpoint.dir` that is behind where the run kept its checkpoints before, or is another run's."""
-        step = so_far.step if so_far else 0
-        try:
-            before = yaml.safe_load(self._config_file.read_bytes())["checkpoint"]["dir"]
-        except (OSError, yaml.YAMLError, TypeError, KeyError):
-            if so_far and self._checkpoint_dir and Path(owner := so_far.config["run_dir"]) != self.path:
-                raise InputError(
-                    f"checkpoint.dir, {self._checkpoint_dir}, holds the run of {owner}, not of {self.path}. Give each "
-                    f"run a checkpoint.dir of its own, or pass --go-back-to {step} once to continue that run here."
-                ) from None
-            return
-        place = str(before or self.path / "checkpoints")
-        if before != self._checkpoint_dir and (there := Checkpointer(place).peek(["step"])) and there["step"] > step:
-            raise InputError(
-                f"The run in {self.path} has reached step {there['step']} in {place}, but checkpoint.dir now names a "
-                f"place at step {step}. Put the key back, copy the checkpoints over, or pass --go-back-to {step}."
-            )
+    def stored(self) -> dict[str, Any] | None:
+        """What the newest checkpoint that has reached its place says of itself."""
+        return retrying(self.checkpoints.newest_stored)
 
     @contextlib.contextmanager
     def claim(self) -> Iterator[None]:
-        """Be the folder's only trainer."""
+        """Be the run's only trainer, with the folder and `checkpoint.dir` brought level."""
         refusal = f"Another trainer is running in {self.path}. Stop it first, or choose another run_dir."
         with contextlib.ExitStack() as held:
             if parallel.is_main_process():
                 with self._explaining_write_errors(InputError):
                     self.samples.mkdir(parents=True, exist_ok=True)
                     held.enter_context(locked(self.path / ".lock", refusal=refusal))
-            held.enter_context(self.checkpoints)
+                self._load_events()  # The trainer that had the lock may have added to them.
+            retrying(lambda: held.enter_context(self.checkpoints))
+            if parallel.is_main_process() and self.checkpoints.is_elsewhere:
+                retrying(self._level_with_store)
             yield
+
+    @parallel.first_host_only
+    def send_what_is_left(self) -> None:
+        """A run may have finished while `checkpoint.dir` was down."""
+        if self.checkpoints.has_unsent():
+            with self.claim():
+                pass
 
     @parallel.first_host_only
     def begin(self, config: Config, step: int) -> None:
         """Record the config, and clear away what a killed run wrote after its checkpoint at `step`."""
-        with self._explaining_write_errors(StyleGANError):
-            if step == 0 and (archive := self._new_archive()):
+        content = _HEADER + to_yaml(_with_absolute_checkpoints(config)).encode()
+        with self._explaining_write_errors():
+            before = self.config_file.read_bytes() if self.config_file.exists() else None
+            is_another_try = before == content and self.record.events.has_never_saved()
+            if step == 0 and not is_another_try and (archive := self._new_archive()):
                 self._archive_after(0, archive)
                 log.warning("This run has trained before, but has no checkpoint. Its metrics are now in %s.", archive)
-            if self._config_file.exists() and not self._config_file.read_bytes().startswith(_HEADER):
-                copy = shutil.copy(self._config_file, self._unused("config-{}.yaml"))
-                log.info("Your own config.yaml is kept as %s.", copy)
-            write_atomically(self._config_file, _HEADER + to_yaml(_with_absolute_checkpoints(config)).encode())
-            self.history.continue_from(step)
+            self.record.history.continue_from(step)
             remove_partials(self.path)
             remove_partials(self.samples)
+        with self._explaining_write_errors(may_be_full=True):
+            if before is not None and not before.startswith(_HEADER):
+                copy = shutil.copy(self.config_file, self._unused("config-{}.yaml"))
+                log.info("Your own config.yaml is kept as %s.", copy)
+            if before != content:
+                write_atomically(self.config_file, content)
+        if self.checkpoints.is_elsewhere:
+            self.record.trust_store_up_to(step)
+            self.record.fetch_previews(self.checkpoints.store, step)
 
     @parallel.first_host_only
     def go_back(self, step: int) -> None:
         """Make `step` the run's newest, or with 0 start it afresh. All that is later moves to subfolders."""
         # The copy comes first: once the checkpoints have moved, any start cuts the metrics short.
-        with self._explaining_write_errors(StyleGANError):
+        with self._explaining_write_errors():
             archive = self._new_archive()
         if step:
             self.checkpoints.rewind(step)
         else:
             self.checkpoints.start_over()
         if archive:
-            with self._explaining_write_errors(StyleGANError):
+            with self._explaining_write_errors():
                 self._archive_after(step, archive)
+
+    def _level_with_store(self) -> None:
+        stored = self.checkpoints.newest_stored()
+        self.record.trust_store_up_to(stored["step"] if stored else 0)
+        self.checkpoints.catch_up()
+        if stored:
+            with explaining_read_errors(self.checkpoints.store.root):
+                self.record.fetch_lines(self.checkpoints.store)
+
+    @parallel.first_host_only
+    def _load_events(self) -> None:
+        with contextlib.suppress(OSError):  # What is wrong with the folder shows when it is claimed.
+            self.record.events.load()
 
     def _new_archive(self) -> Path | None:
         """A new subfolder with a copy of the config and the metrics, if the run has logged anything."""
-        if not (self._metrics_file.exists() and self._metrics_file.stat().st_size):
+        if not (metrics := self.record.history.content()):
             return None
         archive = self._unused("superseded-{}")
         archive.mkdir()
-        for path in filter(Path.exists, (self._config_file, self._metrics_file)):
-            shutil.copy(path, archive)
+        (archive / self.record.history.path.name).write_bytes(metrics)
+        if self.config_file.exists():
+            shutil.copy(self.config_file, archive)
         return archive
 
     def _archive_after(self, step: int, archive: Path) -> None:
-        self.history.continue_from(step)
+        self.record.history.continue_from(step)
         for path in self.samples.glob("step*.png"):
             if path.name > self.preview(step).name:
                 path.rename(archive / path.name)
         if step == 0:
+            self.record.events.sync()
             for path in filter(Path.exists, (self.path / name for name in _OF_THE_WHOLE_RUN)):
                 path.rename(archive / path.name)
+            self.record.events.load()
 
     @contextlib.contextmanager
-    def _explaining_write_errors(self, kind: type[StyleGANError]) -> Iterator[None]:
+    def _explaining_write_errors(
+        self, kind: type[InputError | StorageError] = StorageError, *, may_be_full: bool = False
+    ) -> Iterator[None]:
+        """A full disk is never bad input. Where it `may_be_full`, the checkpoints decide whether the run can go on."""
         try:
             yield
         except OSError as error:
-            raise kind(f"Cannot write to the run folder {self.path}: {error.strerror}.") from None
+            message = f"Cannot write to the run folder {self.path}: {cause_of(error)}."
+            if not (may_be_full and is_full(error)):
+                raise (StorageError if is_full(error) else kind)(message) from None
+            log.warning("%s Training goes on.", message)
 
     def _unused(self, pattern: str) -> Path:
         return next(path for n in itertools.count(1) if not (path := self.path / pattern.format(n)).exists())

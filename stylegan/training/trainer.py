@@ -28,11 +28,15 @@ from stylegan.training.callbacks.evaluate import Evaluate
 from stylegan.training.callbacks.guard import Guard
 from stylegan.training.callbacks.log import Log
 from stylegan.training.callbacks.preview import Preview
+from stylegan.training.callbacks.snapshot import Snapshot
+from stylegan.training.command import Command
 from stylegan.training.estimate import Estimate
 from stylegan.training.extensions import Extensions
 from stylegan.training.host_sync import HostSync, check_same_config, check_same_data, joined_hosts
+from stylegan.training.ownership import check_ownership
 from stylegan.training.preemption import Preemption, Stopped
-from stylegan.training.resolved_config import inherit, last_step, resolve
+from stylegan.training.protection import Protection
+from stylegan.training.resolved_config import changed_hyperparameters, inherit, last_step, resolve
 from stylegan.training.resume import Progress, ResumeSource
 from stylegan.training.run import Clock, Run, evaluation_is_due
 from stylegan.training.run_dir import RunDir
@@ -43,7 +47,11 @@ _MEMORY_ADVICE = "Set a smaller train.micro_batch, or train.remat to true. Both 
 
 
 def train(
-    config: Config, preemption: Preemption, extensions: Extensions | None = None, go_back_to: int | None = None
+    config: Config,
+    preemption: Preemption,
+    extensions: Extensions | None = None,
+    go_back_to: int | None = None,
+    command: Command | None = None,
 ) -> tuple[int, bool]:
     """Returns the step reached and whether the run is finished, or raises `Stopped`."""
     extensions = extensions or Extensions()
@@ -54,21 +62,23 @@ def train(
         source = ResumeSource.find(config, run_dir.checkpoints, go_back_to)
         source.check_loss(extensions.loss_name)
         values, so_far = inherit(config, source), source.progress
-        if go_back_to is None:
-            run_dir.check_checkpoints_are_its_own(None if source.imported else so_far)
-            if so_far and _is_finished(values, so_far):
-                log.info("The run is finished, at step %d. Raise train.steps or train.kimg to go on.", so_far.step)
-                return so_far.step, True
+        check_ownership(run_dir, values, None if source.imported else so_far, go_back_to)
+        if go_back_to is None and so_far and _is_finished(values, so_far):
+            run_dir.send_what_is_left()
+            log.info("The run is finished, at step %d. Raise train.steps or train.kimg to go on.", so_far.step)
+            return so_far.step, True
 
         # Whatever can be refused comes before the first write.
         trainer = Trainer(run := _new_run(values, source, run_dir, extensions), preemption)
         log.info("Expect %s.", _estimate(run.config, run.step_config, so_far))
+        run.command = command or run.command
         runtime.cache_compilations()
         with run_dir.claim():
             if go_back_to is not None:
                 run_dir.go_back(go_back_to)
                 preemption.advice = "To continue, run the command again without --go-back-to or --start-over."
-            _restore(run, source)
+            meta = _restore(run, source)
+            trainer.checkpoint.hurry_if_starts_are_short(was_hurried=meta.get("hurried", False))
             del source  # It may hold a whole network.
             trainer.train()
     for guard in run.guards:
@@ -85,11 +95,12 @@ class Trainer:
     def __init__(self, run: Run, preemption: Preemption) -> None:
         self.run, self.preemption, self.hosts = run, preemption, HostSync(run, preemption)
         self.take_step = TrainingStep(run.step_config, Hyperparameters.from_config(run.config))
-        self.preview, divergence = Preview(run), Divergence(run)
+        self.preview = Preview(run)
         logger = Log(run, self.preview.reals)
+        divergence = Divergence(run, logger)
         self.checkpoint = Checkpoint(run, logger, divergence)
         self.evaluate = Evaluate(run, self.checkpoint) if run.config.eval.every_steps else None
-        run.callbacks += [logger, divergence, self.preview]
+        run.callbacks += [logger, divergence, self.preview, Snapshot(run)]
 
     def train(self) -> None:
         run = self.run
@@ -104,10 +115,15 @@ class Trainer:
             saved = self.checkpoint.save_last()
             if not any(guard.error for guard in run.guards):
                 outcome = "finished" if run.is_finished else "stopped"
+                run.exit_status = self.preemption.status if self.hosts.is_preempted and not run.is_finished else 0
         except Stopped:
-            outcome = "stopped"
+            outcome, run.exit_status = "stopped", self.preemption.status
+            raise
+        except StyleGANError as error:
+            run.exit_status = error.exit_status
             raise
         finally:
+            run.dir.record.close(wait=outcome == "finished")
             run.emit("on_end", outcome)
         if run.is_finished:
             log.info("Finished at step %d. Saved %s.", run.step, saved)
@@ -225,13 +241,20 @@ def _new_run(values: keys.Values, source: ResumeSource, run_dir: RunDir, extensi
     return run
 
 
-def _restore(run: Run, source: ResumeSource) -> None:
+def _restore(run: Run, source: ResumeSource) -> dict[str, Any]:
+    """Returns the checkpoint's `meta`, on host 0."""
     run.state, meta = source.restore(run.config, run.dir.checkpoints, run.state)
     run.run_id, run.clock = meta.get("run_id"), Clock(meta.get("seconds", 0), meta.get("seconds_saving", 0))
     if (before := meta.get("platform", run.platform)) != run.platform:
         log.info("It ran on %s, and now on %s, so it will round differently.", before, run.platform)
     runtime.check_accelerator(had_one=was_accelerated(meta))
+    run.parent, run.protection = meta.get("parent"), Protection(**meta.get("protection", {}))
+    if (so_far := source.progress) and parallel.is_main_process():
+        run.changes = changed_hyperparameters(so_far.config, keys.values_of(run.config))
+        has_other_inputs = (so_far.dataset, so_far.custom_loss) != (run.dataset.info, run.custom_loss)
+        run.protection.resume(run.step, run.dir.checkpoints.steps(), is_changed=bool(run.changes) or has_other_inputs)
     run.dir.begin(run.config, run.step)
+    return meta
 
 
 def _step_config(config: Config, label_dim: int) -> StepConfig:

@@ -7,6 +7,7 @@ from html.parser import HTMLParser
 import numpy as np
 
 from stylegan import Config, images
+from stylegan.tracking.events import Events
 from stylegan.tracking.history import History
 from stylegan.tracking.run_logger import RunLogger
 from tests.tiny import PATIENCE_SECONDS
@@ -35,9 +36,9 @@ class Run:
 
     def start(self, step=0, *, last_step=10**7, class_names=(), run_id=None, **sections):
         self.history.continue_from(step)
-        return RunLogger(
-            self.config(**sections), step=step, last_step=last_step, class_names=class_names, run_id=run_id
-        )
+        (events := Events(self.path / "events.jsonl")).load()
+        options = {"step": step, "last_step": last_step, "class_names": class_names, "run_id": run_id}
+        return RunLogger(self.config(**sections), self.history, events, **options)
 
     def preview(self, logger, step, fakes):
         path = self.samples / f"step{step:07d}.png"

@@ -24,7 +24,7 @@ def test_a_run_keeps_its_id_even_without_a_checkpoint(run):
     assert run.start().run_id not in (first.run_id, "saved")
 
 
-def test_a_full_disk_costs_one_warning_and_only_the_rows_of_that_time(run, caplog):
+def test_a_full_disk_costs_one_warning_and_no_row(run, caplog):
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     with run.start() as logger:
         run.preview(logger, 10, pictures(1))
@@ -39,7 +39,7 @@ def test_a_full_disk_costs_one_warning_and_only_the_rows_of_that_time(run, caplo
             resource.setrlimit(resource.RLIMIT_FSIZE, limits)
         logger.log(row(30))
     assert len(caplog.records) == 1 and "Training goes on" in caplog.text
-    assert run.rows() == [row(10), row(30)] and "step 30 of" in run.page().text
+    assert run.rows() == [row(10), row(20), row(30)] and "step 30 of" in run.page().text
 
 
 def test_a_figure_that_is_not_finite_is_left_out_of_its_row(run):

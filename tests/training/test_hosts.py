@@ -192,7 +192,7 @@ def test_two_hosts_fine_tune_from_one_hosts_file_and_share_timed_saves_and_score
 DRIFT = """
 import sys, numpy
 from stylegan import parallel
-from stylegan.checkpoint.snapshot import check_replicas
+from stylegan.checkpoint import check_replicas
 from stylegan.config.schema import DistributedConfig
 from stylegan.parallel import cluster
 _, address, _, processes, _, rank = sys.argv[-6:]

@@ -2,16 +2,21 @@
 
 import dataclasses
 import datetime
+import logging
 import time
 from typing import Any
 
 from stylegan import parallel
-from stylegan.checkpoint import StorageError, check_replicas
+from stylegan.checkpoint import PROTECTED_STEPS, StorageError, check_replicas
 from stylegan.training.callbacks.divergence import Divergence
 from stylegan.training.callbacks.log import Log
 from stylegan.training.run import Run
 
+log = logging.getLogger(__name__)
+
 BEST = "best"
+_FRUITLESS_STARTS = 2  # One kill before a save is nothing unusual.
+_HURRIED_SECONDS = 2
 
 
 @dataclasses.dataclass
@@ -20,8 +25,21 @@ class Checkpoint:
     log: Log
     divergence: Divergence
 
+    @parallel.first_host_only
+    def hurry_if_starts_are_short(self, *, was_hurried: bool) -> None:
+        """A run that is killed more often than it saves would otherwise never get anywhere."""
+        run = self.run
+        if (starts := run.dir.record.events.fruitless_starts(run.step)) >= _FRUITLESS_STARTS:
+            log.warning(
+                "The last %d starts made no progress: each was killed before it had saved. This one saves sooner. "
+                "Lower checkpoint.every_minutes, and look for what kills it, such as a lack of memory.", starts,
+            )  # fmt: skip
+        if starts >= _FRUITLESS_STARTS or was_hurried:
+            run.dir.checkpoints.hurry(_HURRIED_SECONDS)
+
     def save_periodic(self) -> None:
         """While the weights are in doubt this does nothing, and the save stays due."""
+        self.divergence.check()
         if not self.divergence.in_doubt():
             self._save()
 
@@ -31,15 +49,30 @@ class Checkpoint:
     def save_last(self) -> str:
         """Weights in doubt go to a named file, which a resume takes but which rotates no good checkpoint out."""
         self.divergence.check()
-        return self._save(name="in-doubt" if self.divergence.in_doubt() else None, required=True)
+        return self._deliver(self._save(name="in-doubt" if self.divergence.in_doubt() else None, required=True))
+
+    def _deliver(self, path: str) -> str:
+        """Wait for `checkpoint.dir` to have the last save. Returns where that is."""
+        checkpoints = self.run.dir.checkpoints
+        try:
+            checkpoints.flush()
+        except StorageError as error:
+            path, advice = checkpoints.unsent(path), "The same command sends it."
+            if self.run.is_finished:
+                raise type(error)(f"{error} The run is finished, and saved as {path}. {advice}") from error
+            log.warning("%s The last save waits in the run folder. %s", error, advice)
+        return path
 
     def _save(self, **options: Any) -> str:
         run, started = self.run, time.monotonic()
         check_replicas(run.state.entries(), run.step, between_hosts=True)
         if parallel.is_main_process():
             self.log.sync()
+            if not (options.get("name") or self.divergence.is_troubled):
+                run.protection.saving(run.step)
         entries = run.state.entries() | self._descriptions()
-        path = run.dir.checkpoints.save(run.step, entries, meta=self._meta(), **options)
+        meta = self._meta() | {"hurried": run.dir.checkpoints.is_hurried and not options.get("required")}
+        path = run.dir.checkpoints.save(run.step, entries, meta=meta, **options)
         run.clock.seconds_saving += time.monotonic() - started
         if run.dir.saves_in_background or self._is_stored():
             run.emit("on_save", path)
@@ -47,7 +80,7 @@ class Checkpoint:
 
     def _is_stored(self) -> bool:
         try:
-            self.run.dir.checkpoints.wait()
+            self.run.dir.checkpoints.flush()
         except StorageError:  # It has been warned of, and will be tried again.
             return False
         return True
@@ -59,12 +92,7 @@ class Checkpoint:
             "custom_loss": run.custom_loss,
             "backbone_hash": run.step_config.backbone_hash,
         }
-        return {
-            "config": run.config.model_dump(),
-            "architecture": dataclasses.asdict(run.step_config.architecture),
-            "dataset": run.dataset.info.to_dict(),
-            **{name: value for name, value in optional.items() if value},
-        }
+        return run.descriptions() | {name: value for name, value in optional.items() if value}
 
     def _meta(self) -> dict[str, Any]:
         """What may differ between two equal runs."""
@@ -75,4 +103,7 @@ class Checkpoint:
             "run_id": run.run_id,
             "date": datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
             "platform": run.platform,
+            "parent": run.parent,
+            "protection": dataclasses.asdict(run.protection),
+            PROTECTED_STEPS: run.protection.steps,
         }

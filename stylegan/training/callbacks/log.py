@@ -30,13 +30,18 @@ class Log(Callback):
         run = self.run
         self._logger = RunLogger(
             run.config,
+            run.dir.record.history,
+            run.dir.record.events,
             step=step,
             last_step=run.last_step,
             class_names=run.dataset.info.class_names,
             run_id=run.run_id,
+            parent=run.parent,
             loss_at_chance=loss_at_chance(run.step_config.loss),
         )
         run.run_id = self._open.enter_context(self._logger).run_id
+        if run.changes:
+            self._logger.changed(run.changes)
         self._at_start = self._at_last_row = step, run.clock.seconds
         self._pace = RecentPace(*self._at_start)
 
@@ -64,11 +69,16 @@ class Log(Callback):
         self._logger.saved()
 
     def on_end(self, step: int, outcome: Outcome) -> None:
+        self._logger.exit_status = self.run.exit_status
         self._open.close()
 
     def sync(self) -> None:
         """Call this before a save, since a resume does not write the rows up to its checkpoint again."""
-        self._logger.sync()
+        self.run.dir.record.write_waiting_pictures()
+        self._logger.sync(self.run.step)
+
+    def note(self, topic: str, message: str) -> None:
+        self._logger.note(self.run.step, topic, message)
 
     def _metrics(self) -> dict[str, float]:
         run, state = self.run, self.run.state

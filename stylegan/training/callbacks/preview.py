@@ -1,7 +1,6 @@
 """Grids of the same latents through the averaged generator, and of real images, so that pictures can be compared."""
 
 import functools
-import logging
 from pathlib import Path
 
 import jax
@@ -13,8 +12,6 @@ from stylegan.augment import UNIFORMS, augment
 from stylegan.training.callbacks import Callback
 from stylegan.training.run import Run
 
-log = logging.getLogger(__name__)
-
 _MOST_CELLS_A_SIDE = 10
 _MOST_PIXELS_A_SIDE = 2048
 
@@ -23,7 +20,7 @@ class Preview(Callback):
     """Each picture is uint8 [cells, H, W, C], until it is written as a grid."""
 
     def __init__(self, run: Run) -> None:
-        self.run, self._groups, self._has_warned = run, run.step_config.augment_groups, False
+        self.run, self._groups = run, run.step_config.augment_groups
         dataset, info = run.dataset, run.dataset.info
         rows, self._columns = (
             min(max(_MOST_PIXELS_A_SIDE // side, 2), _MOST_CELLS_A_SIDE) for side in (info.height, info.width)
@@ -66,15 +63,7 @@ class Preview(Callback):
         return np.concatenate([_augment(self._groups, self.reals[row], self._uniforms[row], p) for row in rows])
 
     def _write(self, path: Path, cells: np.ndarray) -> bool:
-        """A picture is not worth the run. Whether a full disk ends it is for the checkpoints to decide."""
-        try:
-            images.save_png(path, images.grid(cells, self._columns))
-        except OSError as error:
-            if not self._has_warned:
-                log.warning("Could not write the previews in %s: %s.", path.parent, error.strerror)
-            self._has_warned = True
-            return False
-        return True
+        return self.run.dir.record.write_picture(path, images.encode_png(images.grid(cells, self._columns)))
 
 
 @functools.partial(jax.jit, static_argnums=0)
