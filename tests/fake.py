@@ -28,7 +28,10 @@ STEP_SECONDS = 0.005  # so that a test can act between two steps, and an endless
 
 
 class FakeStep(TrainingStep):
-    """Every weight and metric follows from the seed, the learning rate and all batches so far, as in a real run."""
+    """Every weight and metric follows from the seed, the learning rate and all batches so far, as in a real run.
+
+    A learning rate above 1 blows the metrics up.
+    """
 
     def __call__(self, state, batch, step):
         time.sleep(STEP_SECONDS)
@@ -53,7 +56,7 @@ def _program(batch):
             state_G=state.state_G.replace(params=params),
             params_ema_G=params,
             pl_mean=wander,
-            statistics=dict.fromkeys(state.statistics, 1 + wander / 4),
+            statistics=dict.fromkeys(state.statistics, (1 + wander / 4) * jnp.where(hyperparameters.lr_G > 1, 1e5, 1)),
         )
 
     return parallel.on_devices(step, donate=(0,))

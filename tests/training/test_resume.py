@@ -190,12 +190,6 @@ def test_a_checkpoint_folder_that_is_behind_does_not_take_the_run_back(resumable
     assert resumable.files() == before
 
 
-def test_a_new_run_does_not_take_over_the_checkpoint_folder_of_another(resumable):
-    with pytest.raises(stylegan.InputError, match=r"holds the run of my run \[1\], not of second"):
-        resumable.train_here({"run_dir": "second", "checkpoint.dir": str(resumable.run / "checkpoints")})
-    assert not (resumable.path / "second").exists()
-
-
 def test_a_run_whose_checkpoints_are_gone_says_so_and_keeps_its_metrics(fake_resumable, fake_finished, caplog):
     shutil.rmtree(fake_resumable.run / "checkpoints")
     fake_resumable.train_here({"train.steps": 1})

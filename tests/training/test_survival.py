@@ -131,8 +131,8 @@ def test_a_checkpoint_cut_in_half_is_set_aside_and_the_one_before_is_used(fake_r
 
 
 def test_with_no_good_checkpoint_no_try_starts_over(fake_resumable):
-    for step in (14, 20):
-        fake_resumable.checkpoint(step).write_bytes(b"")
+    for path in fake_resumable.run.rglob("ckpt_*.pickle"):
+        path.write_bytes(b"")
     for _ in range(2):
         status, printed = fake_resumable.train()
         assert status == 2 and "ckpt_20.pickle" in printed

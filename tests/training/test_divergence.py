@@ -1,0 +1,145 @@
+"""A run that blows up stops, keeps a healthy state, and says how to return to it."""
+
+import json
+import re
+import subprocess
+
+import numpy as np
+import pytest
+
+import stylegan
+from stylegan import parallel
+from stylegan.checkpoint import kept_in, read_checkpoint
+from stylegan.gan.phases import R1
+from stylegan.training.protection import Protection
+from tests import fake
+from tests.tiny import environment, leaves
+
+OFTEN = {"checkpoint.every_steps": 5, "log.preview_steps": 10}
+
+
+def resumable_steps(place):
+    return sorted(each.step for each in kept_in(place.run) if each.can_resume)
+
+
+def report(monkeypatch, steps, field, change):
+    """Have the fake step `change` a field of the state at these steps."""
+    take_step = fake.FakeStep.__call__
+
+    def changed(self, state, batch, step):
+        state = take_step(self, state, batch, step)
+        value = change(parallel.unreplicate(getattr(state, field)), step + 1 in steps)
+        return state.replace(**{field: parallel.replicate(value)})
+
+    monkeypatch.setattr(fake.FakeStep, "__call__", changed)
+
+
+def wild(name, value=1e5):
+    return lambda statistics, now: statistics | {name: np.float32(value)} if now else statistics
+
+
+def collapse_after(monkeypatch, step):
+    varied = fake.FakePreview._fakes
+    monkeypatch.setattr(fake.FakePreview, "_fakes", lambda self: varied(self) * np.uint8(self.run.step <= step))
+
+
+def test_the_command_that_a_blow_up_prints_restores_the_old_values(fake_resumable, fake_finished):
+    fake_resumable.checkpoint(20).unlink()
+    status, printed = fake_resumable.train("--train.lr", 2.5, "--train.steps", 99, "--checkpoint.every_steps", 1)
+    assert status == 1 and "by step 22, loss/G has blown up" in printed and "go back to step 14" in printed
+    assert (
+        resumable_steps(fake_resumable)[-1] == 14 and "has blown up" in (fake_resumable.run / "report.html").read_text()
+    )
+
+    command = printed.splitlines()[-1].replace("--train.steps 99", "--train.steps 20")
+    subprocess.run(command, shell=True, cwd=fake_resumable.path, env=environment(2), check=True, capture_output=True)
+    assert leaves(fake_resumable.checkpoint(20)) == leaves(fake_finished.checkpoint(20))
+    assert fake_resumable.rows() == fake_finished.rows()
+
+
+def test_real_networks_that_blow_up_are_stopped_with_the_last_healthy_state_kept(resumable):
+    with pytest.raises(stylegan.StyleGANError, match=r"has blown up(?s:.*)'train.lr': 0.0025}\), go_back_to=20\)"):
+        resumable.train_here({"train.lr": 2.5, "train.steps": 200, "checkpoint.every_steps": 1})
+    assert 20 in resumable_steps(resumable) and len(resumable.rows()) < 40
+
+
+@pytest.mark.parametrize("name", ["loss/D", "logits/real"])
+def test_a_blow_up_between_rows_is_seen_and_the_advice_runs(fake_workplace, monkeypatch, name):
+    settings = OFTEN | {"train.steps": 60, "log.every_steps": 1000}
+    with monkeypatch.context() as patch, pytest.raises(stylegan.StyleGANError, match=f"42, {name} has") as failure:
+        report(patch, range(33, 99), "statistics", wild(name))
+        fake_workplace.train_here(settings)
+    assert failure.value.exit_status == 1 and resumable_steps(fake_workplace) == [10, 20, 25, 30]
+
+    monkeypatch.chdir(fake_workplace.path)
+    with fake.faking():
+        assert eval(str(failure.value).splitlines()[-1]).step == 60
+    assert read_checkpoint(fake_workplace.run)["config"]["train"]["lr"] == 0.00125
+
+
+def test_a_collapse_that_shows_late_displaces_neither_protected_state(fake_workplace, monkeypatch):
+    fake_workplace.train_here(OFTEN | {"train.steps": 40})
+    collapse_after(monkeypatch, 40)
+    with pytest.raises(stylegan.StyleGANError, match=r"samples have collapsed(?s:.*)'train.pl_weight': 2.*to=40"):
+        fake_workplace.train_here(OFTEN | {"train.steps": 90, "train.pl_weight": 0, "log.preview_steps": 1000})
+    assert resumable_steps(fake_workplace) == [20, 40, 80, 85]
+
+
+def test_with_the_stop_turned_off_a_ruined_run_warns_goes_on_and_keeps_its_healthy_state(
+    fake_workplace, monkeypatch, caplog
+):
+    report(monkeypatch, range(23, 99), "statistics", wild("loss/G"))
+    collapse_after(monkeypatch, 22)
+    fake_workplace.train_here(OFTEN | {"train.steps": 90, "train.stop_on_divergence": False})
+    assert caplog.text.count("has diverged") == 1 and resumable_steps(fake_workplace) == [10, 20, 85, 90]
+
+
+def test_a_spike_and_drifting_relativistic_logits_stop_nothing(fake_workplace, monkeypatch):
+    report(monkeypatch, [9, 10, 11, 40, 41, 42, 43, 44], "statistics", wild("loss/D"))
+    report(monkeypatch, range(99), "statistics", wild("logits/real"))
+    assert fake_workplace.train_here(OFTEN | {"train.steps": 50, "train.loss": "relativistic"}).finished
+
+
+def test_a_skipped_lazy_penalty_puts_the_state_in_doubt(fake_resumable, monkeypatch):
+    def skip_r1(skips, now):
+        return (np.arange(len(skips)) == R1.id).astype(skips.dtype) * now
+
+    report(monkeypatch, range(21, 31), "skipped_in_a_row", skip_r1)
+    fake_resumable.train_here({"train.steps": 30, "checkpoint.every_steps": 1})
+    assert fake_resumable.steps_saved() == [14, 20] and fake_resumable.checkpoint("in-doubt").exists()
+
+
+def test_a_second_change_does_not_displace_the_state_before_the_first_until_that_is_proven():
+    protection = Protection(sound=500)
+    for step in (2000, 2010, 2020):
+        protection.resume(step, [500, 2000, step], is_changed=True)
+    assert (protection.way_back, protection.steps) == (2000, [500, 2000, 2020])
+    for step in range(2250, 4500, 250):
+        protection.all_is_well(step)
+        protection.saving(step)
+    assert (protection.way_back, protection.steps) == (3250, [2020, 3250, 4250])
+
+
+def test_changes_and_a_branchs_parent_are_in_the_events_and_the_report(fake_resumable):
+    def events(run, kind):
+        lines = (run / "events.jsonl").read_text().splitlines()
+        return [event for event in map(json.loads, lines) if event["kind"] == kind]
+
+    def page(run):
+        return " ".join(re.sub("<[^>]*>", " ", (run / "report.html").read_text()).split())
+
+    run, branch = fake_resumable.run, fake_resumable.path / "branch"
+    fake_resumable.train_here({"train.steps": 22, "train.lr": 0.001, "train.r1_gamma": 3})
+    (change,) = events(run, "change")
+    assert (change["step"], change["values"]["train.lr"]) == (20, {"before": 0.0025, "after": 0.001})
+    assert "train.lr 20 0.0025 0.001 train.r1_gamma 20 0.0016 3.0" in page(run)
+    fake_resumable.train_here({"train.steps": 23}, go_back_to=20)
+    assert "train.lr 20" not in page(run)
+
+    for steps in (24, 25):
+        fake_resumable.train_here({"run_dir": "branch", "checkpoint.resume_from": str(run), "train.steps": steps})
+    parent_id = events(run, "start")[0]["run_id"]
+    assert [(each["parent"]["run_id"], each["parent"]["step"]) for each in events(branch, "start")] == [
+        (parent_id, 23)
+    ] * 2
+    assert f"Branched off {run} (run {parent_id}, step 23)." in page(branch)

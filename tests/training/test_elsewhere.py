@@ -1,0 +1,182 @@
+"""A run whose checkpoints lie outside its folder: in a bucket that may be down, or in a folder that may be another's."""
+
+import errno
+import json
+import shutil
+import signal
+from pathlib import Path
+
+import pytest
+
+import stylegan
+from stylegan.checkpoint import outbox, read_checkpoint
+from stylegan.io import stores
+from tests import s3
+from tests.tiny import REPOSITORY, TIMINGS, leaves
+
+
+@pytest.fixture(scope="module")
+def server():
+    with s3.serving() as application:
+        yield application
+
+
+@pytest.fixture
+def bucket(server):
+    server.mend()
+    return s3.Bucket()
+
+
+class At(stylegan.Callback):
+    """Does something after some of the steps."""
+
+    def __init__(self, actions):
+        self.actions = actions
+
+    def on_step(self, step):
+        self.actions.get(step, lambda: None)()
+
+
+def rows(run):
+    lines = map(json.loads, (run / "metrics.jsonl").read_text().splitlines())
+    return [{name: value for name, value in row.items() if name not in TIMINGS} for row in lines]
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def test_a_bucket_is_enough_to_continue_one_whole_record_in_any_empty_folder(fake_workplace, fake_finished, bucket):
+    settings = {"checkpoint.dir": bucket.folder, "log.preview_steps": 6}
+    fake_workplace.train_here(settings | {"train.steps": 13})
+    first_preview = (fake_workplace.run / "samples/step0000006.png").read_bytes()
+    shutil.rmtree(fake_workplace.run)
+    (fake_workplace.path / "images").rename(fake_workplace.path / "moved")
+    run = fake_workplace.train_here(settings | {"run_dir": "./new/", "data.path": "moved"}).run_dir
+
+    assert rows(run) == fake_finished.rows() and (run / "samples/step0000006.png").read_bytes() == first_preview
+    assert read_checkpoint(run)["pl_mean"] == read_checkpoint(fake_finished.run)["pl_mean"]
+    starts = [event for event in map(json.loads, (run / "events.jsonl").open()) if event["kind"] == "start"]
+    assert [start["step"] for start in starts] == [0, 13] and len({start["run_id"] for start in starts}) == 1
+    assert read_checkpoint(f"{bucket.folder}:6")["step"] == 6 and not list(run.rglob("*.pickle"))
+
+
+def test_with_the_store_frozen_training_goes_on_and_a_signal_loses_no_step(
+    fake_workplace, fake_finished, server, bucket, caplog
+):
+    settings = {"checkpoint.dir": bucket.folder, "checkpoint.every_steps": 4}
+    faults = At({1: server.thawed.clear, 15: lambda: signal.raise_signal(signal.SIGTERM)})
+    with pytest.raises(stylegan.Stopped) as stop:
+        fake_workplace.train_here(settings | {"checkpoint.timeout_seconds": 3}, callbacks=[faults])
+    assert stop.value.code == 75 and "has not answered in 3 s" in caplog.text
+    assert (fake_workplace.run / "unsent/ckpt_15.pickle").exists()
+
+    server.mend()
+    assert read_checkpoint(fake_workplace.run)["step"] == 15
+    caplog.set_level("INFO")
+    fake_workplace.train_here(settings)
+    assert "Resuming from step 15" in caplog.text and fake_workplace.rows() == fake_finished.rows()
+    assert {"ckpt_16.pickle", "ckpt_20.pickle"} < set(bucket.files())
+
+
+class Share:
+    """A network folder that can go away."""
+
+    def __init__(self, path, monkeypatch):
+        self.path, self.is_down, write = path, False, stores.DiskStore.write
+
+        def write_unless_down(store, name, pieces):
+            if self.is_down and store.root == str(path):
+                raise ConnectionRefusedError(errno.ECONNREFUSED, "Connection refused")
+            write(store, name, pieces)
+
+        monkeypatch.setattr(stores.DiskStore, "write", write_unless_down)
+        monkeypatch.setattr(outbox, "FIRST_PAUSE_SECONDS", 0.01)
+        self.settings = {"checkpoint.dir": str(path), "checkpoint.every_steps": 2}
+
+    def toggle(self):
+        self.is_down = not self.is_down
+
+
+@pytest.fixture
+def share(tmp_path, monkeypatch):
+    return Share(tmp_path / "share", monkeypatch)
+
+
+def test_saves_that_a_store_refuses_are_sent_later_and_it_loses_none_meanwhile(
+    fake_workplace, fake_finished, share, caplog
+):
+    fake_workplace.train_here(share.settings | {"train.steps": 4})
+    with pytest.raises(stylegan.StyleGANError, match=r"finished, and saved as .*unsent/ckpt_20") as failure:
+        fake_workplace.train_here(share.settings, callbacks=[At({5: share.toggle})])
+    assert failure.value.exit_status == 75 and caplog.text.count("Saves wait in") == 1
+    assert sorted(path.name for path in share.path.glob("ckpt_*")) == ["ckpt_2.pickle", "ckpt_4.pickle"]
+
+    share.toggle()
+    assert fake_workplace.train_here(share.settings).finished
+    assert leaves(share.path / "ckpt_20.pickle") == leaves(fake_finished.checkpoint(20))
+    assert rows(share.path / "record") == fake_finished.rows() and not list(fake_workplace.run.rglob("*.pickle"))
+
+
+def test_a_folder_that_has_fallen_behind_takes_the_record_of_the_store(fake_workplace, fake_finished, share):
+    fake_workplace.train_here(share.settings | {"train.steps": 4})
+    with pytest.raises(stylegan.StyleGANError):
+        fake_workplace.train_here(share.settings | {"train.steps": 7}, callbacks=[At({5: share.toggle})])
+    share.toggle()
+    fake_workplace.train_here(share.settings | {"run_dir": "second", "train.steps": 12})
+    fake_workplace.train_here(share.settings)
+    assert fake_workplace.rows() == rows(share.path / "record") == fake_finished.rows()
+
+
+def test_a_full_run_folder_ends_nothing_and_loses_no_row_while_the_store_has_room(
+    fake_workplace, fake_finished, share, monkeypatch
+):
+    fake_workplace.train_here(share.settings | {"train.steps": 4})
+    open_path = Path.open
+
+    def open_unless_full(path, mode="r", *arguments, **options):
+        if mode[0] in "wxa" and path.absolute().is_relative_to(fake_workplace.run):
+            raise OSError(errno.ENOSPC, "No space left on device")
+        return open_path(path, mode, *arguments, **options)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, "open", open_unless_full)
+        for steps in (9, 13):
+            assert fake_workplace.train_here(share.settings | {"train.steps": steps}).finished
+    assert len(fake_workplace.rows()) == 4
+    fake_workplace.train_here(share.settings)
+    assert fake_workplace.rows() == fake_finished.rows() and (fake_workplace.run / "samples/step0000009.png").exists()
+
+
+def test_a_store_that_is_down_at_the_start_is_no_bad_input(fake_workplace, server, bucket, caplog):
+    server.thawed.clear()
+    with pytest.raises(stylegan.StyleGANError, match="has not answered") as failure:
+        fake_workplace.train_here({"checkpoint.dir": bucket.folder, "checkpoint.timeout_seconds": 0.05})
+    assert failure.value.exit_status == 75 and caplog.text.count("Trying again") == 3
+
+
+@pytest.mark.parametrize("go_back_to", [None, 0, 20])
+def test_a_run_is_refused_the_checkpoints_of_its_twin(fake_resumable, go_back_to):
+    fake_resumable.train_here({"run_dir": "twin", "train.steps": 3})
+    before = contents(fake_resumable.path)
+    with pytest.raises(stylegan.InputError, match="holds another run") as refusal:
+        theirs = {"run_dir": "twin", "checkpoint.dir": str(fake_resumable.run / "checkpoints"), "train.steps": 30}
+        fake_resumable.train_here(theirs, go_back_to=go_back_to)
+    assert refusal.value.exit_status == 2 and contents(fake_resumable.path) == before
+
+
+def test_an_empty_folder_with_another_config_is_another_run(fake_resumable):
+    theirs = {"run_dir": "second", "checkpoint.dir": str(fake_resumable.run / "checkpoints"), "seed": 1}
+    for go_back_to, reason in ((None, "seed: 0 in the checkpoint, 1 now"), (0, "")):
+        with pytest.raises(stylegan.InputError, match=rf"holds the run of my run \[1\], not of second\.\s+{reason}"):
+            fake_resumable.train_here(theirs, go_back_to=go_back_to)
+    assert not (fake_resumable.path / "second").exists()
+
+
+def test_a_run_of_the_first_release_owns_its_checkpoints_wherever_they_are(fake_workplace, share):
+    shutil.copytree(REPOSITORY / "tests/fixtures/format1/run", fake_workplace.run)
+    (fake_workplace.run / "checkpoints").rename(share.path)
+    config = fake_workplace.run / "config.yaml"
+    config.write_text(config.read_text().replace("  dir: null", f"  dir: {share.path}"))
+    assert fake_workplace.train_here(share.settings | {"train.steps": 8}).finished
+    assert [row["step"] for row in rows(share.path / "record")] == list(range(1, 9))

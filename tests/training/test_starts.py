@@ -1,0 +1,81 @@
+"""What a start does about the ones before it, its snapshots, its folder's name and its console."""
+
+import numpy as np
+import pytest
+
+import stylegan
+from stylegan.checkpoint import CheckpointFile, read_checkpoint
+from stylegan.training.callbacks import checkpoint
+from tests import fake
+
+
+class Killed(BaseException):
+    pass
+
+
+def kill_after(monkeypatch, steps):
+    """Each start ends after so many steps, with no last save and no last word."""
+    take_step = fake.FakeStep.__call__
+
+    def take_or_die(self, state, batch, step):
+        self.taken = getattr(self, "taken", 0) + 1
+        if self.taken > steps:
+            raise Killed
+        return take_step(self, state, batch, step)
+
+    monkeypatch.setattr(fake.FakeStep, "__call__", take_or_die)
+
+
+def test_a_run_that_is_killed_more_often_than_it_saves_says_so_and_gets_on(fake_workplace, monkeypatch, caplog):
+    kill_after(monkeypatch, 3)
+    monkeypatch.setattr(checkpoint, "_HURRIED_SECONDS", 1e-9)
+    reached, events = [], fake_workplace.run / "events.jsonl"
+    for _ in range(4):
+        with pytest.raises(Killed):
+            fake_workplace.train_here()
+        events.write_text("".join(line for line in events.read_text().splitlines(True) if '"stop"' not in line))
+        reached.append(max(fake_workplace.steps_saved(), default=0))
+    assert reached == [0, 0, 3, 6] and caplog.text.count("The last 2 starts made no progress") == 1
+    assert not list(fake_workplace.run.glob("superseded-*"))
+
+
+def test_a_resume_reads_its_checkpoint_once(fake_resumable, monkeypatch):
+    scanned, scan = [], CheckpointFile._scan
+    monkeypatch.setattr(CheckpointFile, "_scan", lambda file, *a, **k: scanned.append(file.step) or scan(file, *a, **k))
+    fake_resumable.train_here({"train.steps": 21})
+    assert scanned.count(20) == 1
+
+
+def test_every_step_on_the_reports_slider_can_be_sampled_and_fine_tuned(fake_workplace, caplog):
+    run = fake_workplace.run
+    fake_workplace.train_here({"train.steps": 30, "log.preview_steps": 2, "checkpoint.snapshots": 5})
+    page = (run / "report.html").read_text()
+    kept = sorted(int(path.stem.removeprefix("ema_")) for path in run.glob("checkpoints/snapshots/*"))
+    assert len(kept) == page.count('alt="Step') == 5 and (kept[0], kept[-1]) == (2, 30)
+    assert all(f'alt="Step {step}" data-use="sample"' in page for step in kept[:-1])
+    assert 'alt="Step 30" data-use="resume or sample"' in page
+
+    snapshot = read_checkpoint(f"{run}:2")
+    assert "state_D" not in snapshot and stylegan.load(f"{run}:2").images([0]).shape == (1, 8, 8, 3)
+    tuned = fake_workplace.train_here({"run_dir": "tuned", "init.source": f"{run}:2", "train.steps": 1}).run_dir
+    weights = (each["params_ema_G"]["mapping"]["fc0"]["weight"] for each in (snapshot, read_checkpoint(tuned)))
+    np.testing.assert_array_equal(*weights)
+    assert "has no discriminator" in caplog.text and "Fine-tuned from" in (tuned / "report.html").read_text()
+    with pytest.raises(stylegan.InputError, match="only the generator"):
+        fake_workplace.train_here(go_back_to=2)
+
+
+def test_each_trial_of_a_sweep_has_a_folder_of_its_own(fake_workplace, monkeypatch):
+    with pytest.raises(stylegan.InputError, match="WANDB_RUN_ID is not set"):
+        fake_workplace.train_here({"run_dir": "sweep/lr-${WANDB_RUN_ID}"})
+    monkeypatch.setenv("WANDB_SWEEP_ID", "sweep")
+    for trial, (run_dir, expected) in {"a1": ("sweep/lr-${WANDB_RUN_ID}", "lr-a1"), "b2": ("sweep", "b2")}.items():
+        monkeypatch.setenv("WANDB_RUN_ID", trial)
+        result = fake_workplace.train_here({"run_dir": run_dir, "train.steps": 1})
+        assert result.run_dir == fake_workplace.path / "sweep" / expected and read_checkpoint(result.run_dir)
+
+
+def test_a_run_needs_neither_standard_output_nor_standard_error(fake_resumable):
+    wrapper = "sh", "-c", 'exec "$@" >&- 2>&-', "sh"
+    assert fake_resumable.train("--train.steps", 22, wrapper=wrapper) == (0, "")
+    assert fake_resumable.steps_saved() == [20, 22]
