@@ -6,6 +6,7 @@ import sys
 import numpy as np
 import pytest
 
+from stylegan.tracking.events import Events
 from tests.tiny import environment
 from tests.tracking.runs import FID, row
 
@@ -67,3 +68,14 @@ History(pathlib.Path({str(run.metrics)!r})).amend(20, {{{FID!r}: 1.5}})
     assert run.rows() == [row(10), row(20)]
     run.history.amend(20, {FID: 1.5})
     assert run.rows() == [row(10), row(20, {FID: 1.5})] and not list(run.path.glob(".*"))
+
+
+def test_the_events_of_thousands_of_starts_keep_what_no_later_start_withdrew(run):
+    lines = []
+    for start in range(0, 300_000, 100):
+        lines += [{"kind": "start", "step": start}]
+        lines += [{"kind": "diversity", "step": step} for step in range(start + 10, start + 140, 10)]
+    (run.path / "events.jsonl").write_text("\n".join(map(json.dumps, lines)))
+    (events := Events(run.path / "events.jsonl")).load()
+    assert [event["step"] for event in events.of("diversity")] == list(range(10, 300_040, 10))
+    assert len(events.of("start")) == 3000

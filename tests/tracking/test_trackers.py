@@ -6,11 +6,14 @@ import signal
 import struct
 import subprocess
 import sys
+import threading
 
 import numpy as np
 import psutil
 import pytest
 from PIL import Image
+from werkzeug import Request, Response
+from werkzeug.serving import make_server
 
 from stylegan import InputError, images
 from stylegan.tracking import run_logger
@@ -85,6 +88,8 @@ def test_wandb_gets_one_run_with_every_replayed_step(run, patient, capfd, caplog
     for file, seed, steps, loss in zip(files, (0, 10), ((10, 20, 30), (20, 30, 40)), (1, 2), strict=True):
         records = list(wandb_records(file))
         assert {(each.run.run_id, each.run.project) for each in records if each.HasField("run")} == {(run_id, "hats")}
+        assert [each.exit.exit_code for each in records if each.HasField("exit")] == [75]
+        assert any(each.HasField("preempting") for each in records)
         assert ("*", "step") in [(each.metric.glob_name, each.metric.step_metric) for each in records]
         assert values_of(item for each in records for item in each.config.update)["seed"] == seed
         *rows, scores, preview = [values_of(each.history.item) for each in records if each.HasField("history")]
@@ -95,10 +100,66 @@ def test_wandb_gets_one_run_with_every_replayed_step(run, patient, capfd, caplog
 
 
 @pytest.mark.slow
+def test_wandbs_own_variables_win_and_a_signal_to_every_process_loses_no_row(run, patient, monkeypatch, caplog):
+    variables = {"MODE": "offline", "PROJECT": "theirs", "RUN_ID": "trial", "BASE_URL": "http://127.0.0.1:9"}
+    for name, value in variables.items():
+        monkeypatch.setenv(f"WANDB_{name}", value)
+    check_trackers(run.config(log={"wandb": "online"}))
+    with run.start(log={"wandb": "online"}) as logger:
+        run.preview(logger, 5, pictures(5))
+        wait_until(lambda: any(run.path.glob("wandb/offline-run-*/files/media")))
+        logger.log(row(10))
+        (tracker,) = subprocesses()
+        for process in (*tracker.children(recursive=True), tracker):
+            process.terminate()
+        logger.log(row(20))
+        logger.exit_status = 1
+    records = list(wandb_records(max(run.path.glob("wandb/offline-run-*/*.wandb"))))
+    assert {(each.run.run_id, each.run.project) for each in records if each.HasField("run")} == {("trial", "theirs")}
+    assert [values_of(each.history.item)["step"] for each in records if each.HasField("history")] == [5, 10, 20]
+    assert [each.exit.exit_code for each in records if each.HasField("exit")] == [1] and not caplog.records
+
+
+@pytest.mark.slow
+def test_a_run_that_was_deleted_from_wandb_goes_on_under_another_id(run, patient, monkeypatch, caplog):
+    sent = []
+
+    @Request.application
+    def server(request):
+        body = json.loads(request.get_data() or "{}")
+        variables, answer, status = body.get("variables") or {}, {"data": {}}, 200
+        if "upsertBucket" in body.get("query", "") and variables.get("name") == "gone":
+            answer, status = {"errors": [{"message": "run gone was previously created and deleted"}]}, 409
+        elif "upsertBucket" in body.get("query", ""):
+            bucket = {"id": "1", "name": variables.get("name"), "project": {"name": "p", "entity": {"name": "e"}}}
+            answer = {"data": {"upsertBucket": {"bucket": bucket}}}
+        elif request.path.endswith("file_stream"):
+            sent.append((request.path, body))
+        return Response(json.dumps(answer), status, mimetype="application/json")
+
+    listener = make_server("127.0.0.1", 0, server, threaded=True)
+    threading.Thread(target=listener.serve_forever, args=(0.01,), daemon=True).start()
+    variables = {
+        "WANDB_BASE_URL": f"http://127.0.0.1:{listener.port}",
+        "WANDB_API_KEY": "0" * 40,
+        "no_proxy": "127.0.0.1",
+    }
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.setenv("WANDB_X_FILE_STREAM_NO_GZIP", "true")
+    with run.start(run_id="gone", log={"wandb": "online"}) as logger:
+        logger.log(row(10))
+    listener.shutdown()
+    assert not caplog.messages and {path.split("/")[-2] for path, _ in sent} == {"gone-2"}
+    assert "loss/G" in str(sent) and any(body.get("preempting") for _, body in sent)
+
+
+@pytest.mark.slow
 def test_tensorboard_gets_config_scalars_previews_and_where_to_forget_from(run, patient, caplog):
     two_starts(run, tensorboard=True)
-    _, second = sorted(run.path.glob("tensorboard/events.out.tfevents.*"), key=lambda path: path.stat().st_mtime)
+    first, second = sorted(run.path.glob("tensorboard/events.out.tfevents.*"), key=lambda path: path.stat().st_size)
     events = list(tensorboard_events(second))
+    assert max(each.step for each in tensorboard_events(first)) == 10  # The score of step 30 has been abandoned.
     assert [each.step for each in events if each.session_log.status == each.session_log.START] == [11]
     values = {(each.step, value.tag): value for each in events for value in each.summary.value}
     assert [values[step, "loss/G"].simple_value for step in (20, 30, 40)] == [2, 2, 2]

@@ -1,4 +1,4 @@
-"""A run whose checkpoints lie outside its folder: in a bucket that may be down, or in a folder that may be another's."""
+"""A run whose checkpoints lie outside its folder: in a store that may be down, or that may be another run's."""
 
 import errno
 import json

@@ -1,5 +1,10 @@
 """What a start does about the ones before it, its snapshots, its folder's name and its console."""
 
+import json
+import re
+import shutil
+import sys
+
 import numpy as np
 import pytest
 
@@ -7,6 +12,7 @@ import stylegan
 from stylegan.checkpoint import CheckpointFile, read_checkpoint
 from stylegan.training.callbacks import checkpoint
 from tests import fake
+from tests.tiny import REPOSITORY
 
 
 class Killed(BaseException):
@@ -79,3 +85,44 @@ def test_a_run_needs_neither_standard_output_nor_standard_error(fake_resumable):
     wrapper = "sh", "-c", 'exec "$@" >&- 2>&-', "sh"
     assert fake_resumable.train("--train.steps", 22, wrapper=wrapper) == (0, "")
     assert fake_resumable.steps_saved() == [20, 22]
+
+
+SRUN = """
+import signal, subprocess, sys
+script = "trap 'sleep 0.2; echo saved; exit 75' USR1; echo ready; while :; do sleep 0.05; done"
+task = subprocess.Popen(["sh", "-c", script])
+signal.signal(signal.SIGTERM, lambda *_: task.kill())
+signal.signal(signal.SIGUSR1, lambda *_: task.send_signal(signal.SIGUSR1))
+print("listening", flush=True)
+sys.exit(task.wait())
+"""
+
+
+def test_the_slurm_script_for_several_nodes_lets_its_tasks_save_on_sigterm(fake_workplace):
+    """As the real one does, this `srun` passes SIGUSR1 on, and answers SIGTERM with SIGKILL."""
+    script = re.search(r"```bash\n(.*?)```", (REPOSITORY / "docs" / "hosts.md").read_text(), re.DOTALL)[1]
+    (fake_workplace.path / "srun.py").write_text(SRUN)
+    (srun := fake_workplace.path / "srun").write_text(f'#!/bin/sh\nexec "{sys.executable}" srun.py')
+    srun.chmod(0o755)
+    with fake_workplace.training(wrapper=("bash", "-c", script), env={"PATH": f"{srun.parent}:/bin:/usr/bin"}) as job:
+        job.read_until("ready")
+        job.read_until("listening")
+        job.terminate()
+        status, printed = job.finish()
+    assert status == 75 and "saved" in printed and "scontrol" not in printed
+
+
+def test_the_notebook_resumes_on_a_new_machine(fake_workplace, fake_finished, monkeypatch):
+    cells = json.loads((REPOSITORY / "examples" / "colab.ipynb").read_text())["cells"]
+    code = "\n".join("".join(cell["source"]) for cell in cells if cell["cell_type"] == "code")
+    code = code.replace('"quickstart"', '"tiny.yaml"').replace('"run_dir"', '"checkpoint.every_steps": 3, "run_dir"')
+    monkeypatch.chdir(fake_workplace.path)
+    with fake.faking():
+        with monkeypatch.context() as patch, pytest.raises(Killed):
+            kill_after(patch, 16)
+            exec(code, {})
+        shutil.rmtree("runs")
+        exec(code, names := {})
+    fake_workplace.run = names["result"].run_dir
+    assert fake_workplace.rows() == fake_finished.rows() and names["pixels"].shape == (8, 8, 8, 3)
+    assert len(list(fake_workplace.path.glob("drive/stylegan-runs/my-run/ckpt_*"))) > 2

@@ -183,20 +183,11 @@ def test_data_that_vanishes_ends_the_run_with_its_last_step_saved(fake_resumable
 
 
 @pytest.mark.slow
-def test_a_run_killed_at_random_moments_ends_in_the_same_bits(tmp_path, workplace, finished):
-    soak = [
-        sys.executable,
-        REPOSITORY / "benchmarks" / "soak.py",
-        "--kills",
-        "3",
-        "--seed",
-        "1",
-        "--config",
-        "tiny.yaml",
-    ]
-    result = subprocess.run(soak, cwd=tmp_path, env=environment(2), capture_output=True, text=True)
+def test_a_run_that_meets_faults_at_random_ends_in_the_same_bits(tmp_path):
+    soak = [sys.executable, REPOSITORY / "benchmarks" / "soak.py", "--faults", "5", "--dir", tmp_path]
+    result = subprocess.run(soak, env=environment(1), capture_output=True, text=True)
     assert result.returncode == 0, result.stdout + result.stderr
-    assert "3 kills" in result.stdout and "0 differ" in result.stdout
+    assert " 0 differ" in result.stdout
 
 
 @pytest.mark.slow
@@ -227,13 +218,16 @@ runtime.compile_ahead([(jax.jit(jax.numpy.sin), (1.0,))])
 
 
 @pytest.mark.slow
-def test_a_torn_compilation_cache_is_cleared_and_filled_again(workplace, tmp_path):
-    def compile_and_list():
-        options = {"wrapper": (sys.executable, "-c", COMPILE), "env": {"STYLEGAN_CACHE": str(tmp_path / "cache")}}
+def test_a_torn_or_empty_entry_leaves_the_compilation_cache_alone_and_is_made_again(workplace, tmp_path):
+    def compile_and_list(full=False):
+        script = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (0, 0))" * full + COMPILE
+        options = {"wrapper": (sys.executable, "-c", script), "env": {"STYLEGAN_CACHE": str(tmp_path / "cache")}}
         assert workplace.train(**options) == (0, "")
         return list(tmp_path.glob("cache/xla/*-cache"))
 
     (entry,) = compile_and_list()
     entry.write_bytes(entry.read_bytes()[:100])
-    assert compile_and_list() == []
-    assert compile_and_list() == [entry] and entry.stat().st_size > 100
+    (other := entry.with_name("jit_other-1-cache")).write_bytes(b"whole")
+    assert compile_and_list() == [other]
+    assert compile_and_list(full=True) == [other]
+    assert sorted(compile_and_list()) == [other, entry] and entry.stat().st_size > 100
