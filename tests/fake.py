@@ -67,7 +67,7 @@ class FakePreview(Preview):
         return []
 
     def _fakes(self):
-        return np.roll(self.reals, self.run.step, axis=1)
+        return np.random.default_rng(self.run.step).integers(0, 256, self.reals.shape, np.uint8)
 
     def _augmented(self):
         return self.reals[:, ::-1]

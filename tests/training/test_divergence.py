@@ -117,7 +117,7 @@ def test_a_second_change_does_not_displace_the_state_before_the_first_until_that
     for step in range(2250, 4500, 250):
         protection.all_is_well(step)
         protection.saving(step)
-    assert (protection.way_back, protection.steps) == (3250, [2020, 3250, 4250])
+    assert (protection.way_back, protection.steps) == (3000, [2020, 3000, 4000])
 
 
 def test_changes_and_a_branchs_parent_are_in_the_events_and_the_report(fake_resumable):
