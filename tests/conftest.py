@@ -13,7 +13,7 @@ from tests.browser import chromium, watched_page
 from tests.tiny import Workplace
 
 # Two devices on any machine, so that everything in this process crosses between devices.
-jax.config.update("jax_platforms", "cpu")
+jax.config.update("jax_platforms", os.environ.get("STYLEGAN_TEST_PLATFORM", "cpu"))
 jax.config.update("jax_num_cpu_devices", 2)
 
 # A tiny model takes far longer to compile than to run, and these flags cut that to a third. XLA aborts on a flag that

@@ -53,7 +53,7 @@ class Compute:
 
     def true_float32(self) -> contextlib.AbstractContextManager[Any]:
         """Trace the networks inside this. Products are exact in float32, and TF32 beside layers in half precision."""
-        if isinstance(self.convolutions, CpuConvolutions):
+        if isinstance(self.convolutions, CpuConvolutions) and jax.default_backend() == "cpu":
             return contextlib.nullcontext()
         return jax.default_matmul_precision("highest" if self.precision == "float32" else "tensorfloat32")
 

@@ -33,9 +33,16 @@ PHASES = {
 recorded = functools.cache(Recording)
 
 
+@pytest.fixture
+def exact_products():
+    """For a test that calls the networks itself, since a GPU would use TF32."""
+    with jax.default_matmul_precision("highest"):
+        yield
+
+
 @pytest.mark.parametrize("path", PATHS)
 @pytest.mark.parametrize("name", ["rgb32", "grey16_conditional"])
-def test_outputs(name, path):
+def test_outputs(name, path, exact_products):
     recording = recorded(name)
     config, order = recording.config(Compute(PATHS[path])), recording.order
     variables_G, variables_D = ({"params": recording.parameters(prefix)} for prefix in ("G/", "D/"))
@@ -158,9 +165,10 @@ def test_seventeen_steps_of_the_trainer(name):
     for actual, expected in zip(np.transpose(losses), recording["run/losses"].T, strict=True):
         ran = ~np.isnan(expected)
         assert error(actual[ran], expected[ran]) < 1e-3
-    image = jax.jit(config.generator.apply)(
-        {"params": state.params_ema_G}, recording["in/z"], recording.labels, state.noise_const
-    )
+    with config.compute.true_float32():
+        image = jax.jit(config.generator.apply)(
+            {"params": state.params_ema_G}, recording["in/z"], recording.labels, state.noise_const
+        )
     assert error(image, recording.images("run/ema_image")) < 1e-3
     assert error(state.pl_mean, recording["run/pl_mean"]) < 1e-3
     assert error(state.w_avg, recording["run/w_avg"]) < 1e-3
