@@ -92,7 +92,7 @@ def _results(config: StepConfig, params_G: Params, params_D: Params, draws: Draw
     with config.compute.true_float32():
         results: dict[str, Any] = {
             "images": config.generator.apply({"params": params_G}, draws.z, reals.labels, draws.noise),
-            "logits": discriminator(params_D).of_reals(*reals),
+            "logits": discriminator(params_D).of_reals(*reals).ordinary,
         }
         for name, penalty, params in (("R1", r1, params_D), ("path length", path_length, params_G)):
             results[name], gradient = jax.value_and_grad(penalty)(params)
