@@ -1,7 +1,7 @@
 """Measure the data loader: its speed beside NVIDIA's, and how its start-up grows with the number of images.
 
     python benchmarks/loader.py speed [--peer DIR --peer-python EXE]
-    python benchmarks/loader.py scaling [--images 10000 100000]
+    python benchmarks/loader.py scaling [--images 3000 30000]
 
 DIR is your own checkout of stylegan2-ada-pytorch, and EXE an interpreter that has torch. Each figure comes from a new
 process that runs one function of this file, so imports are inside the functions: neither side has the other's packages.
@@ -171,7 +171,7 @@ def main() -> None:
     command.set_defaults(run=speed)
     command = commands.add_parser("scaling", help="start-up time and memory for each kind of source")
     command.add_argument("--sources", nargs="+", choices=SOURCES, default=SOURCES)
-    command.add_argument("--images", type=int, nargs="+", default=[10_000, 100_000])
+    command.add_argument("--images", type=int, nargs="+", default=[3000, 30_000])
     command.set_defaults(run=scaling)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:

@@ -126,6 +126,9 @@ def _read(path: Path) -> dict[str, Any]:
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         hint = " Use spaces, not tabs." if "'\\t'" in str(error.problem) else ""
+        if (place := content.find(":\xa0".encode())) >= 0:  # Text that was copied from a web page has them.
+            number = content.count(b"\n", 0, place) + 1
+            hint += f" Line {number} has a no-break space after its colon. Type a plain one."
         raise InputError(f"{path}{line}: This is not valid YAML: {error.problem}.{hint}") from None
     except (yaml.YAMLError, ValueError) as error:
         cause = str(error).splitlines()[0]

@@ -88,7 +88,7 @@ def _warn_of_lookalikes(classes: Sequence[str]) -> None:
     spellings = collections.defaultdict(list)
     for name in classes:
         letters = "".join(filter(str.isalnum, unicodedata.normalize("NFKC", name).casefold()))
-        spellings[letters or name].append(name)
+        spellings[name if letters.isdecimal() else letters or name].append(name)
     if alike := [" and ".join(map(repr, names)) for names in spellings.values() if len(names) > 1]:
         log.warning(f"Class names that differ only in case or punctuation stay separate classes: {listed(alike)}.")
 

@@ -17,7 +17,7 @@ MERGES = "train:\n  a: &a0 {x: 1}\n" + "".join(f"  a{n}: &a{n + 1} {{<<: [*a{n},
 
 
 def load(folder, text):
-    (folder / "config.yaml").write_text(LEAST + text)
+    (folder / "config.yaml").write_text(LEAST + text, encoding="utf-8")
     return load_config(folder / "config.yaml")
 
 
@@ -43,6 +43,11 @@ def test_a_merge_is_applied_and_may_be_overridden(tmp_path):
 def test_a_config_past_a_limit_is_refused(tmp_path, text, message):
     with pytest.raises(InputError, match=message):
         load(tmp_path, text)
+
+
+def test_a_no_break_space_is_named(tmp_path):
+    with pytest.raises(InputError, match="Line 3 has a no-break space"):
+        load(tmp_path, "seed:\xa03\ntrain: {lr: 1}")
 
 
 def test_every_size_and_count_has_a_limit():

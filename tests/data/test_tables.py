@@ -52,6 +52,14 @@ def test_a_table_as_spreadsheets_save_it_gives_the_same_labels(labelled, log, te
     assert classes(labelled(text)) == CLASSES and not warned(log)
 
 
+def test_typeset_spaces_and_numbers_are_plain_ones(folder, log):
+    write(folder, {"a 1.png": shade(0), "b.png": shade(9)})
+    for cells, expected in (("wild\xa0rose", "wild rose"), ["wild rose"] * 2), (("−1", "１"), ["-1", "1"]):
+        table = "file_name,label\na\xa01.png,{}\nb.png,{}".format(*cells)
+        assert classes(load(write(folder, {"metadata.csv": table.encode()}))) == expected
+    assert not warned(log)
+
+
 def test_json_lines_give_the_same_labels(labelled):
     assert classes(labelled("\ufeff" + lines(*CLASSES) + "\r\n\r\n", "metadata.jsonl")) == CLASSES
 
@@ -105,6 +113,7 @@ def test_rows_and_images_that_do_not_match_are_named(labelled, log):
         (CLEAN.replace("rose", "1").replace("thé", "#DIV/0!"), "mostly numbers, but also '#DIV/0!'"),
         (CLEAN.replace("thé", "Rose"), "differ only in case or punctuation"),
         (CLEAN.replace("thé", '"rose, tall"'), "set data.label_separator"),
+        (CLEAN.replace("rose", "1").replace("thé", "1.200"), "a continuous value, since it holds 1.2"),
         ("file_name\na.png", "no column of labels"),
     ],
 )
@@ -140,6 +149,8 @@ def test_captions_are_no_classes(labelled, log):
         ("file_name;label\na.png;0,5\nb.png;1\nc.png;2", {}, "'0,5', which may be one number or two"),
         ("file_name,x,y\na.png,1,2\nb.png,1,tall", {"label_columns": "x,y"}, "'y' of b.png is 'tall'"),
         (lines([0.5], [0.5, 1], [1]), {"name": "metadata.jsonl"}, "vectors of different lengths"),
+        (CLEAN.replace("rose", "0.5").replace("thé", "#DIV/0!"), {}, "holds numbers, but has '#DIV/0!' for b.png"),
+        (lines(1, 2, 3) + '\n{"label": 4}', {"name": "metadata.jsonl"}, "line 4, has no file_name"),
         (lines(1, 2, 3)[:-1], {"name": "metadata.jsonl"}, "line 3, is not valid JSON"),
     ],
 )

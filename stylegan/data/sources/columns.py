@@ -23,6 +23,7 @@ _LABEL_COLUMNS = (
 _NO_LABEL = re.compile(r"|unnamed\d+|index|id|split|url|width|height|.*(text|captions?|prompt|description|path|name)")
 _NUMBER = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?")
 _DECIMAL_COMMA = re.compile(r"[-+]?[0-9][0-9. ]*,[0-9]+([eE][-+]?[0-9]+)?")
+_TYPESET_DIGITS = str.maketrans("−０１２３４５６７８９", "-0123456789")
 _MISSING = frozenset({"", "N/A", "n/a", "#N/A", "NA", "NaN", "nan", "NULL", "null"})
 _TRUTH = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
 _SEPARATORS = "[|;]"
@@ -111,10 +112,11 @@ def read_columns(table: Table, columns: Sequence[str], separator: str | None) ->
     present: list[Any] = [column[row] for row in rows]
     if _are_vectors(present):
         return rows, labels_from_numbers(np.array(present), origin)
-    if all(isinstance(cell, float) for cell in present) and not all(cell.is_integer() for cell in present):
-        return rows, labels_from_numbers(np.array(present)[:, None], origin)
     if not separator and all(isinstance(cell, float) or _has_decimal_comma(cell) for cell in present):
         _refuse_decimal_comma(table, columns[0], column)
+    numbers = [cell for cell in present if isinstance(cell, float)]
+    if len(numbers) > len(present) / 2 and not all(number.is_integer() for number in numbers):
+        return rows, _continuous(table, column, origin)
 
     pattern = re.compile(re.escape(separator) if separator else _SEPARATORS)
     tags = [_tags(cell, pattern) for cell in column]
@@ -128,6 +130,22 @@ def read_columns(table: Table, columns: Sequence[str], separator: str | None) ->
     if 0 < len(words := [cell for cell in present if isinstance(cell, str)]) < len(present) / 2:
         log.warning(f"{origin} holds mostly numbers, but also {listed(map(repr, sorted(set(words))))}, as classes.")
     return rows, labels
+
+
+def _continuous(table: Table, column: Sequence[Cell], origin: str) -> Labels:
+    """A column of numbers with fractions among them gives vectors of one number."""
+    numbers = []
+    for row, cell in enumerate(column):
+        if isinstance(cell, float):
+            numbers.append(cell)
+        elif cell is not None:
+            raise InputError(f"{origin} holds numbers, but has {cell!r} for {table.row_name(row)}. Mend or empty it.")
+    if len(fractions := [number for number in numbers if number % 1]) < len(numbers) / 2:
+        log.warning(
+            f"{origin} is taken as a continuous value, since it holds {listed(map(str, fractions), 3)}. If it holds "
+            "classes, write whole numbers with no point or other mark."
+        )
+    return labels_from_numbers(np.array(numbers)[:, None], origin)
 
 
 def _cells(table: Table, column: str) -> list[Cell]:
@@ -153,12 +171,13 @@ def _cell(value: Any) -> Cell:
 
 
 def _scalar(value: Any) -> float | str | None:
-    text = unicodedata.normalize("NFC", str(value).strip())
+    text = " ".join(unicodedata.normalize("NFC", str(value)).split())
     if value is None or text in _MISSING:
         return None
     if text.lower() in ("true", "false"):  # A spreadsheet writes them in capitals.
         return text.lower()
-    return text if (number := as_number(text)) is None else number
+    number = as_number(text if text.isascii() else text.translate(_TYPESET_DIGITS))
+    return text if number is None else number
 
 
 def _as_flag_or_number(cell: Cell) -> float | None:

@@ -135,7 +135,11 @@ def _json_lines(text: str, shown: str, wanted: Sequence[str]) -> Iterator[_Row]:
             ) from error
         if not isinstance(cells, dict):
             raise InputError(f'{place} is not an object such as {{"file_name": "a.png", "label": "cat"}}.')
-        if key not in cells and not (key := find_column(wanted, list(cells))):
+        if key not in cells:
+            earlier, key = key, find_column(wanted, list(cells))
+            if key is None and earlier:
+                raise InputError(f"{place} has no {earlier}, as the lines before it have. Add it, or remove the line.")
+        if key is None:
             raise _no_file_column(place, list(cells), wanted)
         yield _Row(str(cells.pop(key)), cells)
 
@@ -217,6 +221,6 @@ class _Finder:
 
 
 def _endings(path: str) -> list[str]:
-    """`a/b/c`, `b/c` and `c`."""
-    parts = path.casefold().split("/")[-2 * limits.MAX_DEPTH :]
+    """`a/b/c`, `b/c` and `c`, in one letter case and with one kind of space."""
+    parts = " ".join(path.casefold().split()).split("/")[-2 * limits.MAX_DEPTH :]
     return ["/".join(parts[start:]) for start in range(len(parts))]
