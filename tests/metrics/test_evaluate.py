@@ -6,6 +6,7 @@ import json
 import numpy as np
 import pytest
 
+import stylegan
 from stylegan.checkpoint import read_checkpoint, save_checkpoint
 from stylegan.cli import main
 from stylegan.config.data import DataConfig
@@ -25,6 +26,19 @@ def evaluate(capsys, cache):
 def test_it_gives_the_trainers_numbers(evaluate, cheap_features, trained, data):
     scores = evaluate("--network", cheap.RUN, "--data", data, "--metrics", "fid,kid,pr", "--samples", 37)
     assert scores == trained.scorer(data).score(trained.weights)
+
+
+def test_a_run_knows_its_data_and_python_gives_the_same_scores(evaluate, cheap_features, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    data, settings = cheap.draw_images(tmp_path / "images"), {"features": "dinov2-small", "samples": 37}
+    scores = evaluate("--network", cheap.RUN, "--data", data, "--samples", 37)
+    assert evaluate("--network", cheap.RUN, "--samples", 37) == scores
+    generator = stylegan.load(cheap.RUN)
+    assert stylegan.evaluate(generator, metrics=["fid"], **settings) == scores
+    with pytest.raises(stylegan.InputError, match="Give the real images as --data"):
+        stylegan.evaluate(generator.save("export.safetensors"), **settings)
+    with pytest.raises(stylegan.InputError, match=r"Did you mean data\.fit"):
+        stylegan.evaluate(generator, {"fitt": "pad"})
 
 
 @pytest.mark.slow
@@ -57,7 +71,7 @@ def test_images_of_any_size_are_scored_whole_or_in_part(evaluate, cheap_features
         ("--network RUN --images reals", "Give one thing to score"),
         ("--network RUN --metrics fid,is", "--metrics is 'is', but it should be 'fid', 'kid' or 'pr'."),
         ("--network RUN --samples 3", "--samples is 3"),
-        ("--network RUN --samples 99999999999", "too many to score"),
+        ("--network RUN --samples 99999999", "too many to score"),
         ("--network RUN --resolution 16", "--resolution is 16, but the generator's images have 8"),
         ("--network RUN --data reals/rose", "takes 2 classes or label values, but reals/rose has no labels"),
         ("--network RUN --data nowhere", "There is no data at nowhere"),
