@@ -128,7 +128,7 @@ def _configured_store(run: Store, *, has_its_own: bool) -> Store | None:
         text = file.read()
     try:
         directory = yaml.safe_load(text)["checkpoint"]["dir"]
-    except (yaml.YAMLError, TypeError, KeyError):
+    except (yaml.YAMLError, TypeError, KeyError, RecursionError):
         return None
     if not isinstance(directory, str):
         return None

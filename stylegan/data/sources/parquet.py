@@ -2,6 +2,7 @@
 
 import bisect
 import contextlib
+import dataclasses
 import itertools
 import json
 import logging
@@ -34,12 +35,20 @@ _ROW_BYTES = 100  # A row costs at least this to list, however well it is packed
 _VALUE_BYTES = 8
 
 
-class _RowGroup(NamedTuple):
-    """The unit in which parquet is read."""
-
+@dataclasses.dataclass(eq=False)
+class _File:
     path: Path
     shown: str
     stamp: str
+    footer: Any
+    """It describes every row group, so parsing it again for each would take quadratic time."""
+    spooled_bytes: int = 0
+
+
+class _RowGroup(NamedTuple):
+    """The unit in which parquet is read."""
+
+    file: _File
     number: int
     first_row: int
     """In its file."""
@@ -88,9 +97,11 @@ def open_parquet(tree: Tree, files: Sequence[File], config: DataConfig) -> Sourc
 
 
 @contextlib.contextmanager
-def _opened(shown: str, path: Path) -> Iterator[Any]:
+def _opened(shown: str, path: Path, footer: Any = None) -> Iterator[Any]:
     try:
-        with pq.ParquetFile(path, buffer_size=_BUFFER_BYTES, pre_buffer=False, page_checksum_verification=True) as file:
+        with pq.ParquetFile(
+            path, metadata=footer, buffer_size=_BUFFER_BYTES, pre_buffer=False, page_checksum_verification=True
+        ) as file:
             yield file
     except (StyleGANError, MemoryError):
         raise
@@ -122,15 +133,15 @@ def _row_groups(shown: str, path: Path, image_column: str) -> list[_RowGroup]:
     status, groups, first_row, cost = path.stat(), [], 0, 0
     with _opened(shown, path) as file:
         _require(file, image_column, shown)
-        metadata, stamp = file.metadata, f"{path} {file_stamp(status)} {image_column}"
-        for number in range(metadata.num_row_groups):
-            group = metadata.row_group(number)
+        owner = _File(path, shown, f"{path} {file_stamp(status)} {image_column}", file.metadata)
+        for number in range(owner.footer.num_row_groups):
+            group = owner.footer.row_group(number)
             chunks = [group.column(index) for index in range(group.num_columns)]
             unpacked = sum(chunk.total_uncompressed_size for chunk in chunks)
             cost += unpacked + _VALUE_BYTES * sum(chunk.num_values for chunk in chunks) + _ROW_BYTES * group.num_rows
             if group.num_rows:
                 limits.check(f"A row of {shown}", unpacked // group.num_rows, limits.MAX_IMAGE_BYTES, "bytes")
-                groups.append(_RowGroup(path, shown, stamp, number, first_row, group.num_rows, unpacked))
+                groups.append(_RowGroup(owner, number, first_row, group.num_rows, unpacked))
             first_row += group.num_rows
     limits.check_expansion(shown, status.st_size, cost)
     return groups
@@ -160,11 +171,11 @@ class _Images:
 
     def name(self, row: int) -> str:
         group, within = self._locate(row)
-        return f"row {group.first_row + within} of {group.shown}"
+        return f"row {group.first_row + within} of {group.file.shown}"
 
     def stamp(self, row: int) -> str:
         group, within = self._locate(row)
-        return f"{group.stamp} {group.first_row + within}"
+        return f"{group.file.stamp} {group.first_row + within}"
 
     def read(self, row: int) -> bytes:
         group, within = self._locate(row)
@@ -184,14 +195,15 @@ class _Images:
         """Where each image starts, and where the last one ends."""
         offsets = [self._spool.append(b"")]
         batch_rows = min(max(_BATCH_BYTES * group.rows // max(group.unpacked_bytes, 1), 1), _MOST_BATCH_ROWS)
-        packed_bytes = group.path.stat().st_size
-        with _opened(group.shown, group.path) as file:
+        owner, packed_bytes = group.file, group.file.path.stat().st_size
+        with _opened(owner.shown, owner.path, owner.footer) as file:
             for batch in file.iter_batches(batch_rows, [group.number], [self._column], use_threads=False):
                 for cell in batch.column(0).to_pylist():
                     content = (cell["bytes"] if isinstance(cell, dict) else cell) or b""
                     offsets.append(self._spool.append(content) + len(content))
+                    owner.spooled_bytes += len(content)
                 # Parquet stores equal values once, so its own sizes do not bound this.
-                limits.check_expansion(group.shown, packed_bytes, offsets[-1] - offsets[0])
+                limits.check_expansion(owner.shown, packed_bytes, owner.spooled_bytes)
         return np.array(offsets)
 
 

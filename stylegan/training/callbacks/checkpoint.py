@@ -55,10 +55,12 @@ class Checkpoint:
     def _descriptions(self) -> dict[str, Any]:
         run = self.run
         optional = {"evaluation": run.evaluation, "custom_loss": run.custom_loss}
+        label_sample = run.dataset.info.label_sample
         return {
             "config": run.config.model_dump(),
             "architecture": dataclasses.asdict(run.step_config.architecture),
             "dataset": run.dataset.info.to_dict(),
+            **({} if label_sample is None else {"label_sample": label_sample}),
             **{name: value for name, value in optional.items() if value},
         }
 

@@ -1,0 +1,42 @@
+"""What a run shows and keeps of its data."""
+
+import numpy as np
+import pytest
+
+import stylegan
+from stylegan.checkpoint import read_checkpoint
+from stylegan.errors import InputError
+from stylegan.training.trainer import Trainer
+
+
+def test_the_real_images_can_be_seen_before_compilation_begins(fake_workplace, monkeypatch):
+    def interrupt(_):
+        assert (fake_workplace.run / "samples/reals.png").is_file()
+        assert "Training images" in (fake_workplace.run / "report.html").read_text(encoding="utf-8")
+        raise TimeoutError
+
+    monkeypatch.setattr(Trainer, "_compile", interrupt)
+    with pytest.raises(TimeoutError):
+        fake_workplace.train_here()
+
+
+def test_a_checkpoint_keeps_the_range_and_real_label_vectors(fake_workplace):
+    rng = np.random.default_rng(0)
+    images, poses = rng.uniform(-60, 0, (22, 8, 8, 3)), rng.normal(size=(22, 2)).astype(np.float32)
+    np.savez(fake_workplace.path / "poses.npz", images=images, labels=poses)
+    for steps in 1, 2:
+        fake_workplace.train_here({"data.path": "poses.npz", "train.steps": steps})
+    saved = read_checkpoint(fake_workplace.checkpoint(2))
+    assert saved["dataset"]["range"] == [images.min(), images.max()]
+    assert sorted(saved["label_sample"].tolist()) == sorted(poses.tolist())
+    generator = stylegan.load(fake_workplace.run)
+    np.testing.assert_array_equal(generator.w([3]), generator.w([3], label=saved["label_sample"][3]))
+
+
+def test_a_run_whose_classes_were_folders_that_now_count_as_splits_resumes_with_their_level(fake_workplace):
+    for name, split in ("daisy", "train2017"), ("rose", "val2017"):
+        (fake_workplace.path / "images" / name).rename(fake_workplace.path / "images" / split)
+    fake_workplace.train_here({"train.steps": 1, "data.class_level": 1})
+    with pytest.raises(InputError, match=r"data\.class_level"):
+        fake_workplace.train_here({"train.steps": 2})
+    assert fake_workplace.train_here({"train.steps": 2, "data.class_level": 1}).step == 2
