@@ -25,6 +25,7 @@ from stylegan.tracking.wandb_tracker import WandbTracker, is_logged_in
 
 log = logging.getLogger(__name__)
 
+_OPENING_SECONDS = 10.0
 _CLOSING_SECONDS_WHEN_STOPPED = 2.0
 _CLOSING_SECONDS_WHEN_FINISHED = 10.0
 
@@ -82,7 +83,7 @@ class RunLogger:
         if self._config.log.tensorboard:
             self._start_tracker("TensorBoard", TensorBoardTracker)
         with self._sparing_the_run("write report.html"):
-            self._worker.start()
+            self._worker.start(_OPENING_SECONDS)
         return self
 
     def __exit__(self, *_: object) -> None:

@@ -12,11 +12,14 @@ _SHARE_OF_TIME = 0.003
 class ThrottledWorker:
     def __init__(self, job: Callable[[], None]) -> None:
         self._job, self._outdated, self._closing = job, threading.Event(), threading.Event()
+        self._done_once = threading.Event()
         self._thread = threading.Thread(target=self._work, name="throttled worker", daemon=True)
 
-    def start(self) -> None:
+    def start(self, seconds: float = 0) -> None:
+        """Have the job done a first time, and wait at most this long for it."""
         self._outdated.set()
         self._thread.start()
+        self._done_once.wait(seconds)
 
     def request(self) -> None:
         self._outdated.set()
@@ -35,6 +38,7 @@ class ThrottledWorker:
             self._outdated.clear()
             is_last, began = self._closing.is_set(), time.thread_time()
             self._job()
+            self._done_once.set()
             pause = (time.thread_time() - began) / _SHARE_OF_TIME
             if self._closing.wait(min(max(pause, _LEAST_PAUSE_SECONDS), _MOST_PAUSE_SECONDS)):
                 self._outdated.set()

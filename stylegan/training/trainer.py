@@ -92,6 +92,8 @@ class Trainer:
         run = self.run
         outcome: Outcome = "failed"
         try:
+            if parallel.is_main_process():
+                self.preview.write_reals()  # The first report shows them.
             run.emit("on_start")
             with run.clock.paused():
                 self._compile()

@@ -42,7 +42,7 @@ class Preview(Callback):
         one_row = self._groups, self.reals[: self._columns], self._uniforms[: self._columns], np.float32(0)
         return [self.run.sampler.program(self.run.state.ema()), *([(_augment, one_row)] if self._groups else [])]
 
-    def on_start(self, step: int) -> None:
+    def write_reals(self) -> None:
         self._write(self.run.dir.samples / "reals.png", self.reals)
 
     def on_step(self, step: int) -> None:
