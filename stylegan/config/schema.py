@@ -14,6 +14,7 @@ from pydantic import (
 
 from stylegan.config.data import DataConfig
 from stylegan.config.evaluation import EvalConfig
+from stylegan.config.feature_d import FeatureDConfig
 from stylegan.config.log import LogConfig
 from stylegan.config.section import Location, Section, Size, Steps
 from stylegan.config.small_data import AdaptConfig, AugmentConfig, InitConfig
@@ -32,8 +33,8 @@ class ModelConfig(Section):
     """Depth of the generator's mapping network."""
     channel_base: Annotated[int, Field(gt=0, le=2**26)] | None = None
     """A block of resolution r has channel_base / r channels. By default 32768 from 512 px, and 16384 below."""
-    channel_max: Size = 512
-    """No block has more channels than this."""
+    channel_max: Size | Literal["auto"] = 512
+    """No block has more channels than this. auto leaves it to `defaults`."""
     conv_clamp: PositiveFloat | None = 256
     """Limit on each convolution's output, which keeps half precision in range; null for none."""
     discriminator: Literal["resnet", "orig"] = "resnet"
@@ -53,8 +54,8 @@ class TrainConfig(Section):
 
     steps: Steps | None = None
     """Length of the run in steps. Raise it to continue a finished run."""
-    kimg: Annotated[float, Field(gt=0, le=2_000_000)] | None = None
-    """Length of the run in thousands of real images, in place of steps. With neither, 25000."""
+    kimg: Annotated[float, Field(gt=0, le=2_000_000)] | Literal["auto"] | None = None
+    """Length of the run in thousands of real images, in place of steps. With neither, 25000; see `defaults`."""
     max_minutes: PositiveFloat | None = None
     """Save and exit with status 75 this long after each start."""
     batch: Size | None = None
@@ -67,6 +68,8 @@ class TrainConfig(Section):
     """Learning rate of both networks. By default 0.002 from 1024 px, and 0.0025 below."""
     lr_d: PositiveFloat | None = None
     """Learning rate of the discriminator, in place of train.lr."""
+    noise_lr_multiplier: PositiveFloat = 1
+    """The noise strengths learn at this share of train.lr. At a high rate they would speckle the images."""
     loss: Literal["logistic", "hinge", "relativistic"] = "logistic"
     """The adversarial loss."""
     r1_gamma: NonNegativeFloat | None = None
@@ -85,6 +88,8 @@ class TrainConfig(Section):
     """The half-life is at most this share of the images seen; null for no limit. auto is 0.05, or null to fine-tune."""
     precision: Precision = "auto"
     """Arithmetic of the four highest resolutions. auto is float32 on a CPU and half precision elsewhere."""
+    formulation: Literal["auto", "plain", "winograd", "filtered", "mixed", "folded"] = "auto"
+    """How the convolutions are computed, which changes only rounding. `stylegan doctor` times each."""
     remat: bool = False
     """Recompute activations in the backward pass, which takes more time and less memory."""
     deterministic: bool = False
@@ -93,7 +98,7 @@ class TrainConfig(Section):
     @model_validator(mode="after")
     def _one_length(self) -> Self:
         if self.steps is not None and self.kimg is not None:
-            raise ValueError(f"steps ({self.steps}) and kimg ({self.kimg:g}) both set the run's length. Keep one.")
+            raise ValueError(f"steps ({self.steps}) and kimg ({self.kimg}) both set the run's length. Keep one.")
         return self
 
 
@@ -156,10 +161,13 @@ class Config(Section):
     """The folder for checkpoints, previews and metrics. A run resumes from what it holds."""
     seed: int = Field(default=0, ge=0, lt=2**32)
     """Decides the first weights, the order of the data and every random draw."""
+    defaults: Literal["ada", "fast"] = "ada"
+    """The rules for keys that are unset or auto: those of the ADA paper, or a small, short run to suit the hardware."""
     data: DataConfig
     model: ModelConfig = ModelConfig()
     train: TrainConfig = TrainConfig()
     augment: AugmentConfig = AugmentConfig()
+    feature_d: FeatureDConfig = FeatureDConfig()
     checkpoint: CheckpointConfig = CheckpointConfig()
     init: InitConfig = InitConfig()
     adapt: AdaptConfig = AdaptConfig()
