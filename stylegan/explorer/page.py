@@ -107,7 +107,7 @@ class Page:
 
     def _projecting(self) -> None:
         with gr.Tab("Photo"):
-            self.upload = gr.File(label="Photo", height=150)  # Not gr.Image, which would decode it in its own way.
+            self.upload = gr.File(label="Photo", height=150, elem_id="upload")  # gr.Image would decode it.
             with gr.Row():
                 self.num_steps = gr.Number(300, label="Steps", min_width=100)
                 self.space = gr.Radio(["w", "w+"], value="w", label="Space", min_width=160)
@@ -142,7 +142,7 @@ def step_choices(steps: dict[int, str]) -> list[tuple[str, int]]:
 
 
 def _html(value: str = "", script: str | None = None, **options: Any) -> gr.HTML:
-    return gr.HTML(value, js_on_load=script, **options)
+    return gr.HTML(value, js_on_load=script, apply_default_css=not script, **options)
 
 
 def _button(text: str) -> gr.Button:

@@ -13,6 +13,7 @@ from stylegan.explorer.events import build
 from stylegan.explorer.studio import Studio
 
 _MOST_UPLOAD = "100mb"
+_STYLE = Path(__file__).parent / "templates" / "style.css"
 
 
 def make_server(studio: Studio, listener: socket.socket, folder: Path) -> uvicorn.Server:
@@ -29,7 +30,7 @@ def make_server(studio: Studio, listener: socket.socket, folder: Path) -> uvicor
         server_name=host,
         server_port=port,
         theme=gr.themes.Base(font=["system-ui", "sans-serif"], font_mono=["ui-monospace", "monospace"]),
-        css=(Path(__file__).parent / "templates" / "style.css").read_text(encoding="utf-8"),
+        head=f"<style>{_STYLE.read_text(encoding='utf-8')}</style>",  # As `css`, its selectors would be rewritten.
         max_file_size=_MOST_UPLOAD,
         footer_links=[],
         run_history=False,

@@ -1,0 +1,107 @@
+"""A running `stylegan explore`, and a user at its page."""
+
+import base64
+import contextlib
+import io
+import re
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from stylegan.cli import main
+from tests.inference.pixels import distance, read
+from tests.tiny import environment
+
+# The command, in a Python that refuses and reports any connection or look-up of a name.
+OFFLINE = """
+import sys
+
+def refuse(event, arguments):
+    if event in ("socket.connect", "socket.getaddrinfo", "socket.gethostbyname"):
+        print("Outside request:", arguments, flush=True)
+        raise OSError
+
+sys.addaudithook(refuse)
+from stylegan.cli import main
+sys.exit(main())
+"""
+
+
+@contextlib.contextmanager
+def serving(network, temporary):
+    """Yields the address. SIGTERM must then end it quietly, with no file left in `temporary`."""
+    temporary.mkdir()
+    command = [sys.executable, "-c", OFFLINE, "explore", "--network", network, "--port", "0"]
+    options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+    with subprocess.Popen(command, env=environment(1) | {"TMPDIR": str(temporary)}, **options) as server:
+        try:
+            address = re.match(r"Open (http://127\.0\.0\.1:\d+) ", first := server.stdout.readline())
+            assert address, first
+            yield address[1]
+        finally:
+            server.terminate()
+            printed = server.stdout.read()
+            print(printed)
+    assert server.returncode == 130 and "Traceback" not in printed and "Outside request" not in printed
+    assert not [path for path in temporary.rglob("*") if path.is_file()]
+
+
+class User:
+    def __init__(self, page, address):
+        self.page = page
+        page.goto(address)
+        page.wait_for_selector("#seeds img")
+
+    def open(self, tab):
+        self.page.get_by_role("tab", name=tab).click()
+
+    def press(self, button):
+        self.page.get_by_role("button", name=button, exact=True).click()
+
+    def type(self, label, value):
+        self.page.get_by_label(label, exact=True).fill(str(value))
+
+    def slide(self, label, value):
+        self.type(f"range slider for {label}", value)
+
+    def choose(self, label, option):
+        self.page.get_by_label(label, exact=True).click()
+        self.page.get_by_role("option", name=option).click()
+
+    def tick(self, style):
+        self.page.get_by_role("checkbox", name=str(style), exact=True).click()
+
+    def upload(self, file):
+        self.page.locator("#upload input[type=file]").set_input_files(file)
+        self.page.locator("#upload .file-preview").wait_for()
+
+    def sees(self, selector, text):
+        self.page.locator(selector).filter(has_text=text).first.wait_for()
+
+    def picture(self, ending):
+        """What is on screen once its command ends so."""
+        self.sees("#takeaways pre", re.compile(f"{re.escape(ending)}$"))
+        return self.pixels("#picture img")
+
+    def pixels(self, selector):
+        url = self.page.locator(selector).first.get_attribute("src")
+        return read(io.BytesIO(base64.b64decode(url.partition(",")[2])))
+
+    def download(self, name):
+        with self.page.expect_download() as started:
+            self.page.get_by_role("link", name=name).or_(self.page.get_by_role("button", name=name)).click()
+        started.value.save_as(path := Path(started.value.suggested_filename).absolute())
+        return path
+
+    def run_commands(self, selector):
+        for line in self.page.locator(selector).inner_text().splitlines():
+            program, *arguments = shlex.split(line)
+            if program != "stylegan" or main(arguments):
+                pytest.fail(f"The page's command failed: {line}")
+
+    def check_commands(self, file):
+        self.run_commands("#takeaways pre")
+        assert distance(read(file), self.pixels("#picture img")) <= 1
