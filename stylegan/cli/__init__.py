@@ -17,6 +17,7 @@ COMMANDS = {
     "project": "Find the styles that reproduce a photo.",
     "explore": "Choose seeds and snapshots, and steer images, in a browser.",
     "evaluate": "Score a generator, or a set of images: FID, KID, precision and recall.",
+    "compare": "Set runs side by side on one page.",
     "export": "Write a network as safetensors or for Orbax.",
     "prepare": "Convert images to a data set zip.",
     "inspect": "List a run's checkpoints, or show one.",

@@ -45,17 +45,30 @@ class _Axis:
 
 def chart(title: str, curves: dict[str, Points], restarts: list[int], last_step: int) -> str:
     """A figure of (step, value) curves by name, with a dashed line at each restart. Empty if there are no points."""
+    may_be_log = all(name.startswith(_MAY_BE_LOGARITHMIC) for name, points in curves.items() if points)
+    return _figure(title, curves, restarts, max(last_step, 5), may_be_log)
+
+
+def overlay(metric: str, curves: dict[str, Points], end: float) -> str:
+    """A figure of one metric in several runs, against anything that goes from 0 to `end`."""
+    return _figure(metric, curves, [], end or 1, metric.startswith(_MAY_BE_LOGARITHMIC))
+
+
+def _figure(title: str, curves: dict[str, Points], restarts: list[int], end: float, may_be_log: bool) -> str:
     lines = {name: _averaged(np.array(points, float)) for name, points in curves.items() if points}
     if not lines:
         return ""
-    x = _Axis(0, max(last_step, 5), _LEFT, _RIGHT)
-    may_be_log = all(name.startswith(_MAY_BE_LOGARITHMIC) for name in lines)
+    x = _Axis(0, end, _LEFT, _RIGHT)
     y = _value_axis(np.concatenate([line[:, 1] for line in lines.values()]), may_be_log)
     places = {name: np.stack([x.place(line[:, 0]), y.place(line[:, 1])], 1).round(1) for name, line in lines.items()}
     return render(
         "chart.html",
         title=title,
-        curves=[{"name": name, "latest": curves[name][-1][1], "places": places[name].tolist()} for name in lines],
+        curves=[
+            {"name": name, "colour": colour, "latest": points[-1][1], "places": places[name].tolist()}
+            for colour, (name, points) in enumerate(curves.items())
+            if points
+        ],
         restarts=np.unique(x.place(np.array(restarts)).round().astype(int)).tolist(),
         **{"x": x, "y": y, "width": _WIDTH, "height": _HEIGHT, "most_dots": _MOST_DOTS},
     )

@@ -19,6 +19,7 @@ from stylegan.inference.model import Model, shared_sampler
 from stylegan.inference.sampler import Sampler
 from stylegan.training.callbacks import Callback
 from stylegan.training.callbacks.guard import Guard
+from stylegan.training.interval import IntervalMeans
 from stylegan.training.run_dir import RunDir
 
 
@@ -56,6 +57,7 @@ class Run:
     custom_loss: str | None  # the name of a loss from Python
     run_id: str | None = None  # on host 0
     clock: Clock = dataclasses.field(default_factory=Clock)
+    interval: IntervalMeans = dataclasses.field(default_factory=IntervalMeans)  # on host 0
     guards: list[Guard] = dataclasses.field(default_factory=list)  # of the user's callbacks
     callbacks: list[Callback] = dataclasses.field(default_factory=list)  # the built-in ones
     stop_request: str | None = None

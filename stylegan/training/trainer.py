@@ -29,6 +29,7 @@ from stylegan.training.callbacks.log import Log
 from stylegan.training.callbacks.preview import Preview
 from stylegan.training.extensions import Extensions
 from stylegan.training.host_sync import HostSync, check_same_config, check_same_data, joined_hosts
+from stylegan.training.interval import IntervalMeans
 from stylegan.training.preemption import Preemption, Stopped
 from stylegan.training.resolved_config import inherit, last_step, resolve
 from stylegan.training.resume import Progress, ResumeSource
@@ -214,6 +215,7 @@ def _new_run(values: keys.Values, source: ResumeSource, run_dir: RunDir, extensi
 def _restore(run: Run, source: ResumeSource) -> None:
     run.state, meta = source.restore(run.config, run.dir.checkpoints, run.state)
     run.run_id, run.clock = meta.get("run_id"), Clock(meta.get("seconds", 0), meta.get("seconds_saving", 0))
+    run.interval = IntervalMeans(meta.get("interval"))
     if (before := meta.get("platform", run.platform)) != run.platform:
         log.info("It ran on %s, and now on %s, so it will round differently.", before, run.platform)
     run.dir.begin(run.config, run.step)

@@ -92,7 +92,7 @@ class User:
 
     def download(self, name):
         with self.page.expect_download() as started:
-            self.page.get_by_role("link", name=name).or_(self.page.get_by_role("button", name=name)).click()
+            self.page.get_by_text(name, exact=True).or_(self.page.get_by_label(name, exact=True)).click()
         started.value.save_as(path := Path(started.value.suggested_filename).absolute())
         return path
 

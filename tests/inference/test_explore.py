@@ -137,7 +137,7 @@ def go_through_the_favourites(user, generator):
     user.type("Frames from each to the next", 4)
     user.press("Make a video")
     user.page.wait_for_function("document.querySelector('video')?.readyState >= 2")
-    ours = frames(user.download("Download file"))
+    ours = frames(user.download("Download"))
     assert np.load(user.download("Download their styles"))["w"].shape == (3, generator.num_styles, generator.w_dim)
     user.run_commands("#video-command pre")
     assert len(ours) == 12 and psnr(frames("favourites.mp4"), ours) > 40

@@ -69,6 +69,7 @@ class Checkpoint:
             "seconds": run.clock.seconds,
             "seconds_saving": run.clock.seconds_saving,
             "run_id": run.run_id,
+            "interval": run.interval.to_dict(),
             "date": datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
             "platform": run.platform,
         }

@@ -36,6 +36,7 @@ class Log(Callback):
             loss_at_chance=loss_at_chance(run.step_config.loss),
         )
         run.run_id = self._open.enter_context(self._logger).run_id
+        run.interval.begin(run.state.statistics)
         self._at_start = self._at_last_row = step, run.clock.seconds
 
     def on_step(self, step: int) -> None:
@@ -43,8 +44,11 @@ class Log(Callback):
         if step == self._at_start[0] + 1:  # Until now the compiler's bar has had the terminal.
             self._open.enter_context(self._display)
         self._display.advance(step)
+        run.interval.add(run.state.statistics)
         if step % run.config.log.every_steps == 0 or step == run.last_step or run.evaluation_is_due:
             run.emit("on_log", self._metrics())
+        if step % run.config.log.every_steps == 0:  # Not at the other rows, which a longer run would not have.
+            run.interval.reset()
 
     def on_log(self, step: int, metrics: dict[str, float]) -> None:
         self._logger.log(metrics)
@@ -71,8 +75,9 @@ class Log(Callback):
 
     def _metrics(self) -> dict[str, float]:
         run, state = self.run, self.run.state
-        statistics, p, images_seen, pl_mean, skipped = parallel.unreplicate(
-            (state.statistics, state.augment["p"], state.images_seen, state.pl_mean, state.skipped_updates)
+        statistics = run.interval.means()
+        p, images_seen, pl_mean, skipped = parallel.unreplicate(
+            (state.augment["p"], state.images_seen, state.pl_mean, state.skipped_updates)
         )
         if not run.config.adapt.enabled:
             del statistics["loss/consistency"]
@@ -84,7 +89,7 @@ class Log(Callback):
             "time": round(seconds, 3),
             "time/saving": round(run.clock.seconds_saving, 3),
             "images/s": round((run.step - step_before) * run.step_config.batch / (seconds - seconds_before), 3),
-            **{name: float(value) for name, value in statistics.items()},
+            **statistics,
             **({"augment/p": float(p)} if run.step_config.augment_groups else {}),
             "pl_mean": float(pl_mean),
             "skipped_updates": int(skipped),
