@@ -83,9 +83,7 @@ def evaluate(
     from stylegan import runtime
     from stylegan.inference import evaluation
 
-    runtime.reuse_freed_memory()
-    runtime.start(groups=runtime.cores())
-    runtime.cache_compilations()
+    runtime.start_sampling(groups=runtime.cores())
     with runtime.explaining_out_of_memory("Free the devices of other work, or lower --samples."):
         reals = {"path": data, **reading}
         scores = evaluation.evaluate(network or None, reals, images=images or None, precision=precision, **settings)
