@@ -113,7 +113,7 @@ class CheckpointConfig(Section):
     dir: Location | None = None
     """A folder, or an s3:// or gs:// location. By default `checkpoints` in the run folder."""
     resume_from: Location | None = None
-    """An Orbax export or a checkpoint to continue from, while the run has no checkpoint of its own."""
+    """An Orbax export, or a checkpoint of ours or flaxmodels', to continue from while the run has none of its own."""
 
 
 class DistributedConfig(Section):

@@ -28,6 +28,7 @@ class DatasetInfo:
     class_names: tuple[str, ...]
     """Empty without labels, or where labels are vectors."""
     count: int
+    """0 in a run from another trainer, which knows nothing of its data but the shape and the number of classes."""
     fingerprint: str
     """A hash of the images in order, their labels and how they are fitted. Empty if the images were not read."""
     range: tuple[float, float] | None = None
@@ -60,8 +61,10 @@ class DatasetInfo:
                 f"The run was trained on {saved._shape()}, but the data now gives {self._shape()}. {advice}"
             )
         renamed = self.vector_names and saved.vector_names and self.vector_names != saved.vector_names
-        if renamed or (self.label_dim, self.class_names) != (saved.label_dim, saved.class_names):
-            if saved.class_names and saved.range is None:  # Its release knew of no tables, and of fewer splits.
+        if renamed or self.label_dim != saved.label_dim or (saved.count and self.class_names != saved.class_names):
+            if (
+                saved.count and saved.class_names and saved.range is None
+            ):  # Its release knew of no tables, and of fewer splits.
                 advice += " If its classes were folders, name their level in data.class_level."
             raise InputError(
                 f"The run was trained with {saved._labels()}, but the data now has {self._labels()}."

@@ -23,6 +23,7 @@ from stylegan.gan.initialization import initial_state, state_template
 from stylegan.gan.state import State
 from stylegan.interop import read_network
 from stylegan.io.download import is_web_url, without_query
+from stylegan.training import takeover
 
 log = logging.getLogger(__name__)
 
@@ -67,7 +68,7 @@ class ResumeSource:
             if go_back_to != 0:
                 own = checkpoints.peek([*_PROGRESS_ENTRIES, "evaluation", "custom_loss", *_OTHER_FIELDS], go_back_to)
             if not own and config.checkpoint.resume_from:
-                imported = _read_whole_state(config.checkpoint.resume_from)
+                imported = _read_whole_state(config.checkpoint.resume_from, config)
             elif not own and config.init.source:
                 weights = read_network(config.init.source, only=SOURCE_ENTRIES)
         saved = own or imported
@@ -93,6 +94,8 @@ class ResumeSource:
             blank = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), state_template(step_config))
             return blank.replace(frozen_D=step_config.discriminator_factory.frozen_weights())
         state = initial_state(step_config, config.seed)
+        if self.imported and takeover.has_taken(self.imported):
+            return takeover.continued(self.imported, state)
         return with_weights_of(self.weights, config.init, state, step_config) if self.weights else state
 
     def restore(self, config: Config, checkpoints: Checkpointer, new: State) -> tuple[State, dict[str, Any]]:
@@ -107,6 +110,8 @@ class ResumeSource:
     def _read(self, config: Config, checkpoints: Checkpointer, new: State) -> tuple[State | None, dict[str, Any]]:
         if imported := self.imported:
             entries = {name: entry for name, entry in imported.items() if name not in HEADER_KEYS}
+            if takeover.has_taken(imported):
+                entries |= new.entries()
             # The run that it came from may go on, and keeps its trackers to itself.
             meta = {name: value for name, value in imported.get("meta", {}).items() if name != "run_id"}
             checkpoints.save(imported["step"], entries, meta=meta, required=True)
@@ -148,8 +153,10 @@ def _overlaid(new: Any, saved: Any) -> Any:
     return np.concatenate([saved[: len(new)], new[len(saved) :]])
 
 
-def _read_whole_state(location: str) -> dict[str, Any]:
+def _read_whole_state(location: str, config: Config) -> dict[str, Any]:
     entries = read_network(location)
+    if takeover.is_foreign_run(entries):
+        return takeover.described(entries, config, without_secrets(keys.values_of(config)))
     if not {*_PROGRESS_ENTRIES, "state_G", "state_D"} <= entries.keys():
         raise InputError(
             "checkpoint.resume_from names a network that does not hold a whole training state. "

@@ -1,0 +1,93 @@
+"""Continuing a run of flaxmodels' trainers. Its file has most of our state, and the rest starts as in a new run."""
+
+from typing import Any
+
+import jax
+import numpy as np
+import optax
+from flax.training.train_state import TrainState
+
+from stylegan.config import Config, keys
+from stylegan.config.schema import ModelConfig
+from stylegan.config.sizes import format_size
+from stylegan.errors import InputError
+from stylegan.gan.initialization import starting_from
+from stylegan.gan.state import State
+from stylegan.interop import read_network
+
+_MOST_IMAGES = 2**31 - 1
+_TAKEN_AS_THEY_ARE = "params_ema_G", "w_avg", "noise_const", "pl_mean", "z_latent_anchors", "params_source_G"
+
+
+def is_foreign_run(entries: dict[str, Any]) -> bool:
+    has_batch = "batch" in entries.get("config", {}).get("train", {})
+    return has_batch and {"step", "state_G", "state_D"} <= entries.keys() and "images_seen" not in entries
+
+
+def has_taken(entries: dict[str, Any]) -> bool:
+    """Whether `described` gave these entries, which `continued` must yet complete."""
+    return "z_preview" not in entries and not entries["dataset"]["count"]
+
+
+def described(entries: dict[str, Any], config: Config, given: keys.Values) -> dict[str, Any]:
+    """Its entries, with the config and the position of one of our checkpoints. `given` is `config` without secrets."""
+    architecture, anchors = entries["architecture"], entries.get("z_latent_anchors")
+    location, is_few_shot = given["checkpoint.resume_from"], anchors is not None
+    settings = {
+        **{f"model.{name}": architecture[name] for name in ModelConfig.model_fields if name in architecture},
+        **keys.flatten(entries["config"]),
+        "data.resolution": format_size(architecture["width"], architecture["height"]),
+        "data.channels": architecture["channels"],
+        "data.labels": architecture["label_dim"] > 0,
+        "train.ema_rampup": None,
+        "augment.mode": "none",
+        "adapt.enabled": is_few_shot,
+        "adapt.anchors": None if anchors is None else len(anchors),
+        # A run that has a source takes its model from its checkpoint, so the user need not spell that out.
+        "init.source": given["init.source"] if is_few_shot else location,
+    }
+    theirs = keys.build({**given, **settings})
+    # Its batch is that of one device, and it does not say how many there were.
+    images_seen = entries["step"] * settings["train.batch"]
+    if not 0 <= images_seen <= _MOST_IMAGES:
+        raise InputError(f"{location} is at step {entries['step']}, which is out of range. Name it in init.source.")
+    return entries | {
+        "config": theirs.model_dump(),
+        "dataset": entries["dataset"] | {"count": 0, "fingerprint": ""},
+        "images_seen": images_seen,
+        **({"params_source_G": _source_generator(entries, config, location)} if is_few_shot else {}),
+    }
+
+
+def continued(entries: dict[str, Any], new: State) -> State:
+    """`new`, which is on the host, with all that `entries` has of it."""
+    return new.replace(
+        images_seen=np.int32(entries["images_seen"]),
+        state_G=_train_state(entries["state_G"], new.state_G),
+        state_D=_train_state(entries["state_D"], new.state_D),
+        **{name: entries[name] for name in _TAKEN_AS_THEY_ARE if name in entries},
+    )
+
+
+def _train_state(saved: dict[str, Any], new: TrainState) -> TrainState:
+    """Adaptation's patch head is not among the saved layers."""
+    network = starting_from(new.params | saved["params"], new)
+    if "opt_state" not in saved:
+        return network
+    (moments,) = saved["opt_state"]
+    opt_state = optax.tree_utils.tree_set(network.opt_state, count=np.int32(moments["count"]), nu=moments["nu"])
+    return network.replace(step=np.int32(saved["step"]), opt_state=opt_state)
+
+
+def _source_generator(entries: dict[str, Any], config: Config, location: str) -> dict[str, Any]:
+    """The one that a few-shot run keeps its distances to, which its file lacks."""
+    if not (config.adapt.enabled and config.init.source):
+        raise InputError(
+            f"{location} is a few-shot run, and lacks the network that it adapts. Use --config adapt, and name that "
+            "network in init.source."
+        )
+    source = read_network(config.init.source, only=["params_ema_G", "state_G/params"])
+    params = source.get("state_G", {}).get("params", source["params_ema_G"])
+    if jax.tree.map(np.shape, params) != jax.tree.map(np.shape, entries["params_ema_G"]):
+        raise InputError(f"init.source has another generator's shapes than {location}, so it is not that run's source.")
+    return params
