@@ -38,7 +38,7 @@ def evaluate(
     Args:
         data: The real images: a folder, a zip, an .npz or .npy file, tfds:NAME, or fashion-mnist-2k.
             By default, those that the run was trained on.
-        network: The generator: a run folder, RUN:best, a checkpoint, an export, an NVIDIA .pkl, a URL, or demo.
+        network: The generator: a run folder, RUN:best, a checkpoint, an export, a .pkl or .pt, a URL, or demo.
         images: Images to score in place of a generator's, from any source that --data takes.
         metrics: Any of fid, kid and pr, which is precision and recall, as in fid,kid,pr.
         features: The feature network. Scores compare with papers only for inception.

@@ -26,7 +26,7 @@ def explore(
     """Choose seeds and snapshots, and steer images, on a page that only this machine can open.
 
     Args:
-        network: A run folder, which may be training; a checkpoint, an export, an NVIDIA .pkl, a URL, or demo.
+        network: A run folder, which may be training; a checkpoint, an export, a .pkl or .pt, a URL, or demo.
         port: The port to listen on. 0 takes any that is free.
         features: The network of projection's perceptual loss, which is downloaded once. With none, pixels are compared.
         weights: A file of that network's weights, in place of the download.

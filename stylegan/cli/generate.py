@@ -38,7 +38,7 @@ def generate(
     """Make images with the moving average of a trained generator.
 
     Args:
-        network: A run folder, a checkpoint, an export, an NVIDIA .pkl, a URL, or demo.
+        network: A run folder, a checkpoint, an export, a .pkl or .pt, a URL, or demo.
         seeds: Numbers and ranges, as in 0-63,85. Each gives one image. By default 0-63.
         trunc: Truncation. Below 1, images are more typical and less varied.
         label: A class's name or number, or a vector as in 0.5,0.5. By default, each seed picks one of the data's.

@@ -13,7 +13,7 @@ def inspect(network: tyro.conf.Positional[str], verify: bool = False, json: bool
     """List a run's checkpoints with their scores, or show one network's architecture, config and sizes.
 
     Args:
-        network: A run folder, RUN:best, a checkpoint, an export, an NVIDIA .pkl, a URL or demo.
+        network: A run folder, RUN:best, a checkpoint, an export, a .pkl or .pt, a URL or demo.
         verify: Check every byte, and fail if anything is damaged.
         json: Print JSON in place of text.
     """

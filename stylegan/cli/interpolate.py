@@ -35,7 +35,7 @@ def interpolate(
     """Make a looping video that moves smoothly from each keyframe to the next.
 
     Args:
-        network: A run folder, a checkpoint, an export, an NVIDIA .pkl, a URL, or demo.
+        network: A run folder, a checkpoint, an export, a .pkl or .pt, a URL, or demo.
         seeds: The keyframes, as in 0-3,85. In a grid, each cell takes an equal run of them.
         output: The .mp4 or .gif file to write.
         grid: Columns by rows, as in 4x2.

@@ -34,7 +34,7 @@ def mix(
     """Make a table in which each image takes some styles from its column's seed, and the rest from its row's.
 
     Args:
-        network: A run folder, a checkpoint, an export, an NVIDIA .pkl, a URL, or demo.
+        network: A run folder, a checkpoint, an export, a .pkl or .pt, a URL, or demo.
         rows: The seeds down the left edge, as in 0-3,85.
         cols: The seeds along the top edge.
         styles: The styles to take from the column. 0 is the coarsest. By default the first half, and at most 0-6.

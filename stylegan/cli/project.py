@@ -29,7 +29,7 @@ def project(
     """Find the styles with which a generator reproduces an image, or each image in a folder.
 
     Args:
-        network: A run folder, a checkpoint, an export, an NVIDIA .pkl, a URL, or demo.
+        network: A run folder, a checkpoint, an export, a .pkl or .pt, a URL, or demo.
         target: The image file, or a folder of them. Each of those gets a folder of its own in --outdir.
         outdir: The folder for target.png, the result proj.png, and its styles, projected_w.npz.
         num_steps: Steps of the optimiser.

@@ -34,7 +34,7 @@ class InitConfig(Section):
     """Fine-tuning: a new run that starts from another network's weights."""
 
     source: Location | None = None
-    """A run, a checkpoint, an export, an NVIDIA .pkl, a URL or demo. It decides the keys of model."""
+    """A run, a checkpoint, an export, a .pkl or .pt, a URL or demo. It decides the keys of model."""
     only: Annotated[list[str], CommaSeparated] | None = None
     """The parts to take from the source, such as G or D/b32. By default all."""
     ignore: Annotated[list[str], CommaSeparated] | None = None

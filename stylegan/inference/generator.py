@@ -31,7 +31,7 @@ def load(network: str | os.PathLike[str], *, precision: Precision = "auto") -> "
     """Read the averaged generator, and nothing else.
 
     Args:
-        network: A run folder, a checkpoint, an export, an NVIDIA .pkl, a URL, or demo.
+        network: A run folder, a checkpoint, an export, a .pkl or .pt, a URL, or demo.
         precision: Any works, whichever the network was trained in. auto is float32 on a CPU, and half elsewhere.
     """
     if not isinstance(network, str | os.PathLike):

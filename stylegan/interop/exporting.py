@@ -99,7 +99,7 @@ def _write_folder(entries: dict[str, Any], path: Path) -> None:
     with replacing(path, durable=True) as new:
         try:
             orbax_export.write(entries, new)
-        except ValueError as error:  # which is how TensorStore reports a full disk
+        except ValueError as error:  # which is how TensorStore reports a failed write
             raise OSError(str(error).partition(" [")[0]) from error
         orbax_export.OrbaxExport(new).read(Selection())
         _check_folder_is_free(path)

@@ -21,6 +21,7 @@ from stylegan.io.trees import Selection
 
 MANIFEST_FILE = f"{manifest.NAME}.json"
 ITEMS = ("state", "ema_state", "rng_state")
+_METADATA_BYTES = 2**21
 
 
 def write(entries: dict[str, Any], folder: Path) -> None:
@@ -45,8 +46,22 @@ def _save(items: dict[str, dict[str, Any]], folder: Path) -> None:
     handlers = ocp.DefaultCheckpointHandlerRegistry()
     for item in items:
         handlers.add(item, ocp.args.PyTreeSave, ocp.PyTreeCheckpointHandler(use_ocdbt=True, use_zarr3=False))
+    # Orbax writes beside the place that it is given. One level down, all of that goes when `folder` is removed.
+    inner = folder / "export"
+    folder.mkdir()
+    _check_room(items, folder)
     with ocp.Checkpointer(ocp.CompositeCheckpointHandler(handler_registry=handlers)) as checkpointer:
-        checkpointer.save(folder, ocp.args.Composite(**{item: ocp.args.PyTreeSave(items[item]) for item in items}))
+        checkpointer.save(inner, ocp.args.Composite(**{item: ocp.args.PyTreeSave(items[item]) for item in items}))
+    for child in list(inner.iterdir()):
+        child.rename(folder / child.name)
+    inner.rmdir()
+
+
+def _check_room(items: dict[str, dict[str, Any]], folder: Path) -> None:
+    """Meet a full disk or a quota before Orbax does, whose threads would each print a traceback."""
+    with tempfile.TemporaryFile(dir=folder) as trial:
+        trial.writelines(arrays.bytes_of(leaf) for _, leaf in trees.leaves(items) if isinstance(leaf, np.ndarray))
+        trial.write(bytes(_METADATA_BYTES))
 
 
 class OrbaxExport:

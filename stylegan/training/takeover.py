@@ -39,6 +39,7 @@ def described(entries: dict[str, Any], config: Config, given: keys.Values) -> di
         "data.resolution": format_size(architecture["width"], architecture["height"]),
         "data.channels": architecture["channels"],
         "data.labels": architecture["label_dim"] > 0,
+        "data.mirror": True,
         "train.ema_rampup": None,
         "augment.mode": "none",
         "adapt.enabled": is_few_shot,

@@ -4,6 +4,8 @@ import errno
 import json
 import re
 import shutil
+import subprocess
+import sys
 
 import jax
 import ml_dtypes
@@ -19,6 +21,7 @@ from stylegan.interop import export_network, manifest, orbax_export, read_networ
 from stylegan.interop.summary import summarize
 from stylegan.io import trees
 from tests.interop.samples import EMA, FLAXMODELS, HERE, NVIDIA, ORBAX, RUN, SAFETENSORS, assert_identical, flipped
+from tests.tiny import environment
 
 
 def contents(folder):
@@ -194,6 +197,15 @@ def test_an_earlier_export_is_replaced_only_by_a_whole_one(tmp_path, monkeypatch
     export_network(NVIDIA, format, output)
     assert_identical(read_network(output, only=EMA), read_network(NVIDIA, only=EMA))
     assert list(tmp_path.iterdir()) == [output]
+
+
+@pytest.mark.slow
+def test_orbax_on_a_disk_that_fills_says_so_and_leaves_nothing(tmp_path):
+    limited = ["sh", "-c", 'ulimit -f 50 && exec "$@"', "sh", sys.executable, "-m", "stylegan"]
+    command = [*limited, "export", "--network", "demo", "--format", "orbax", "--output", tmp_path / "out"]
+    done = subprocess.run(command, env=environment(1), capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (2, f"Error: Cannot write {tmp_path / 'out'}: File too large.\n")
+    assert list(tmp_path.iterdir()) == []
 
 
 @pytest.mark.parametrize(

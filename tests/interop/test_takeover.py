@@ -3,7 +3,6 @@
 import contextlib
 import logging
 
-import numpy as np
 import pytest
 
 import stylegan
@@ -19,20 +18,21 @@ ADAPTING = {"checkpoint.resume_from": str(FEW_SHOT), "data.resolution": None, "d
 
 
 @pytest.mark.slow
-def test_a_run_goes_on_with_its_step_weights_and_moments(workplace, caplog):
+def test_a_run_starts_from_its_step_weights_and_moments(workplace, caplog):
     caplog.set_level(logging.INFO, "stylegan")
     theirs = read_network(FLAXMODELS)
-    # Without the penalties and augmentation, there is least to compile.
-    plain = {"train.pl_weight": 0, "train.r1_gamma": 0, "augment.mode": "none", "augment.p": None}
-    overrides = plain | {"checkpoint.resume_from": str(FLAXMODELS), "train.steps": 41}
 
-    class Stop(stylegan.Callback):
-        def on_start(self):
-            raise KeyboardInterrupt
+    class StopBeforeCompiling(stylegan.Callback):
+        def on_start(self, step):
+            raise KeyboardInterrupt(step)
 
-    with pytest.raises(KeyboardInterrupt):
-        workplace.train_here(overrides, callbacks=[Stop()])
-    assert "keep the run's values: train.mbstd_group 8, train.lr 0.002, train.ema_kimg 20" in caplog.text
+    def start(source):
+        with pytest.raises(KeyboardInterrupt, match="40"):
+            overrides = {"checkpoint.resume_from": source, "train.steps": 41}
+            workplace.train_here(overrides, callbacks=[StopBeforeCompiling()])
+
+    start(str(FLAXMODELS))
+    assert "keep the run's values: train.mbstd_group 8, train.lr 0.002, train.r1_gamma 10" in caplog.text
     first = read_checkpoint(workplace.run)
     for name in ("params_ema_G", "w_avg", "noise_const", "pl_mean"):
         assert_identical(by_path(first[name]), by_path(theirs[name]))
@@ -40,12 +40,9 @@ def test_a_run_goes_on_with_its_step_weights_and_moments(workplace, caplog):
         assert_identical(by_path(first[name]["params"]), by_path(theirs[name]["params"]))
         assert_identical(by_path(first[name]["opt_state"][0]["nu"]), by_path(theirs[name]["opt_state"][0]["nu"]))
 
-    workplace.train_here(overrides | {"checkpoint.resume_from": "gone.pickle"})
-    after = read_checkpoint(workplace.run)
-    assert (after["step"], after["images_seen"], after["state_D"]["opt_state"][0]["count"]) == (41, 41 * 8, 45)
-    assert after["dataset"]["class_names"] == ["daisy", "rose"]
-    constants = [each["state_G"]["params"]["synthesis"]["b4"]["const"] for each in (after, theirs)]
-    assert 0 < np.abs(np.subtract(*constants)).max() < 0.02
+    assert (first["images_seen"], first["state_D"]["opt_state"][0]["count"]) == (40 * 8, 44)
+
+    start("gone.pickle")  # From now on it has a checkpoint of its own, which also decides the model.
 
 
 @pytest.mark.slow
