@@ -14,7 +14,7 @@ from jax import Array
 from stylegan.augment.controller import new_controller
 from stylegan.gan.config import StepConfig
 from stylegan.gan.discriminators import Params
-from stylegan.gan.optimizers import freezing
+from stylegan.gan.optimizers import freezing, slowing_noise
 from stylegan.gan.phases import PHASES
 from stylegan.gan.state import State
 from stylegan.networks.initial import declared_values, initial_parameters
@@ -25,12 +25,12 @@ PREVIEW_LATENTS = 128
 
 def state_template(config: StepConfig) -> State:
     """The state with only shapes for leaves, to restore into."""
-    return jax.eval_shape(_builder(config), np.uint32(0), config.discriminator_factory.frozen_weights())[0]
+    return jax.eval_shape(_builder(config), np.uint32(0), config.frozen_weights())[0]
 
 
 def initial_state(config: StepConfig, seed: int) -> State:
     """The state at step 0, on the host."""
-    rng, frozen = np.random.default_rng(seed), config.discriminator_factory.frozen_weights()
+    rng, frozen = np.random.default_rng(seed), config.frozen_weights()
     template = state_template(config)
     state, (declared_G, declared_D) = jax.device_get(_without_draws(config)(np.uint32(seed), frozen))
     params_G = initial_parameters(template.state_G.params, declared_G, rng)
@@ -56,14 +56,14 @@ def starting_from(params: Params, network: TrainState) -> TrainState:
     return network.replace(step=np.int32(0), params=params, opt_state=jax.device_get(jax.jit(network.tx.init)(params)))
 
 
-@functools.lru_cache(maxsize=4)
+@functools.lru_cache(maxsize=16)
 def _builder(config: StepConfig) -> Callable[..., tuple[State, Any]]:
     """A function of the seed and the frozen weights. It also gives each network's variables.
 
     It is cached so that equal configs give states of one tree structure, which share the compiled step.
     """
     architecture, generator, discriminator = config.architecture, config.generator, config.discriminator
-    optimizer_G = config.optimizer(config.pl_interval)
+    optimizer_G = slowing_noise(config.optimizer(config.pl_interval), config.noise_lr_multiplier)
     optimizer_D = freezing(config.optimizer(config.r1_interval), config.frozen_layers)
     both_heads: dict[str, Any] = {"method": "logits", "patches": True} if config.adapt.enabled else {}
 
@@ -77,6 +77,9 @@ def _builder(config: StepConfig) -> Callable[..., tuple[State, Any]]:
         z, labels = (jnp.zeros((config.mbstd_group, size)) for size in (architecture.z_dim, architecture.label_dim))
         images, of_G = generator.init_with_output(key_G, z, labels, noise)
         _, of_D = discriminator.apply({"frozen": frozen}, images, labels, rngs=key_D, mutable=True, **both_heads)
+        if heads := config.feature_discriminator:
+            of_heads = heads.init(key_D, frozen, images, labels)
+            of_D = {name: {**of_D.get(name, {}), "heads": values} for name, values in of_heads.items()}
         state = State(
             step=jnp.int32(0),
             images_seen=jnp.int32(0),
@@ -100,7 +103,7 @@ def _builder(config: StepConfig) -> Callable[..., tuple[State, Any]]:
     return build
 
 
-@functools.lru_cache(maxsize=4)
+@functools.lru_cache(maxsize=16)
 def _without_draws(config: StepConfig) -> Callable[..., tuple[State, Any]]:
     """The same, less all that NumPy draws or that follows from it, which XLA then does not compile."""
 

@@ -16,7 +16,7 @@ _DEVIATIONS = "deviations"  # a collection of variables, with the paths of the p
 
 
 def normal_param(module: nn.Module, name: str, shape: tuple[int, ...], deviation: float = 1.0) -> Array:
-    if module.is_initializing():
+    if module.is_mutable_collection(_DEVIATIONS):
         module.put_variable(_DEVIATIONS, name, deviation)
     return module.param(name, nn.initializers.normal(deviation), shape)
 

@@ -71,12 +71,13 @@ def continued(entries: dict[str, Any], new: State) -> State:
 
 
 def _train_state(saved: dict[str, Any], new: TrainState) -> TrainState:
-    """Adaptation's patch head is not among the saved layers."""
+    """Heads that only we have, such as adaptation's, stay new."""
     network = starting_from(new.params | saved["params"], new)
     if "opt_state" not in saved:
         return network
     (moments,) = saved["opt_state"]
-    opt_state = optax.tree_utils.tree_set(network.opt_state, count=np.int32(moments["count"]), nu=moments["nu"])
+    nu = optax.tree_utils.tree_get(network.opt_state, "nu") | moments["nu"]
+    opt_state = optax.tree_utils.tree_set(network.opt_state, count=np.int32(moments["count"]), nu=nu)
     return network.replace(step=np.int32(saved["step"]), opt_state=opt_state)
 
 
