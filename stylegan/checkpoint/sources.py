@@ -123,7 +123,7 @@ def _configured_store(run: Store, names: list[str]) -> Store | None:
         text = file.read()
     try:
         directory = yaml.safe_load(text)["checkpoint"]["dir"]
-    except (yaml.YAMLError, TypeError, KeyError):
+    except (yaml.YAMLError, TypeError, KeyError, RecursionError):
         return None
     if not isinstance(directory, str):
         return None

@@ -128,7 +128,7 @@ class CheckpointConfig(Section):
     timeout_seconds: Annotated[float, Field(gt=0, le=86_400)] = 30
     """How long one call to checkpoint.dir may take. A call moves at most 8 MB."""
     resume_from: Location | None = None
-    """An Orbax export or a checkpoint to continue from, while the run has no checkpoint of its own."""
+    """An Orbax export, or a checkpoint of ours or flaxmodels', to continue from while the run has none of its own."""
 
 
 class DistributedConfig(Section):

@@ -26,6 +26,7 @@ from stylegan.tracking.wandb_tracker import WandbTracker, is_logged_in, mode_of
 log = logging.getLogger(__name__)
 
 _EVENTS_FORMAT = 2
+_OPENING_SECONDS = 10.0
 _CLOSING_SECONDS_WHEN_STOPPED = 2.0
 _CLOSING_SECONDS_WHEN_FINISHED = 10.0
 
@@ -86,7 +87,7 @@ class RunLogger:
         if self._config.log.tensorboard:
             self._start_tracker("TensorBoard", TensorBoardTracker)
         with self._sparing_the_run("write report.html"):
-            self._worker.start()
+            self._worker.start(_OPENING_SECONDS)
         return self
 
     def __exit__(self, *_: object) -> None:

@@ -64,7 +64,7 @@ def _place_before(run_dir: RunDir) -> str | None:
     """Where the folder's last start kept its checkpoints. None if it has had no start."""
     try:
         directory = yaml.safe_load(run_dir.config_file.read_bytes())["checkpoint"]["dir"]
-    except (OSError, yaml.YAMLError, TypeError, KeyError):
+    except (OSError, yaml.YAMLError, TypeError, KeyError, RecursionError):
         return None
     place = str(directory or run_dir.path / "checkpoints")
     return place.rstrip("/") if "://" in place else str(Path(place).absolute())

@@ -23,6 +23,7 @@ from stylegan.gan.initialization import initial_state, state_template
 from stylegan.gan.state import State
 from stylegan.interop import read_network
 from stylegan.io.download import is_web_url, retrying, without_query
+from stylegan.training import takeover
 
 log = logging.getLogger(__name__)
 
@@ -31,7 +32,7 @@ _OPTIONAL_ENTRIES = "evaluation", "custom_loss", "backbone_hash"
 _NETWORKS = "state_G", "state_D", "params_ema_G", "params_source_G"
 # A checkpoint may be older than any of these fields of the state, or than a metric or a phase that they count.
 _OTHER_FIELDS = [field.name for field in dataclasses.fields(State) if field.name not in (*_NETWORKS, "frozen_D")]
-_INHERITED_META = "seconds", "seconds_saving", "date", "platform"
+_INHERITED_META = "seconds", "seconds_saving", "interval", "date", "platform"
 _GROWING_FIELDS = "statistics", "augment", "skipped_in_a_row"
 
 
@@ -70,7 +71,7 @@ class ResumeSource:
                 entries = *_PROGRESS_ENTRIES, *_OPTIONAL_ENTRIES, *_OTHER_FIELDS
                 own = retrying(lambda: checkpoints.peek(entries, go_back_to))
             if not own and config.checkpoint.resume_from:
-                imported = _read_whole_state(config.checkpoint.resume_from)
+                imported = _read_whole_state(config.checkpoint.resume_from, config)
             elif not own and config.init.source:
                 weights = read_network(config.init.source, only=[*SOURCE_ENTRIES, "step", "meta"])
         saved = own or imported
@@ -105,6 +106,8 @@ class ResumeSource:
             blank = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), state_template(step_config))
             return blank.replace(frozen_D=step_config.frozen_weights())
         state = initial_state(step_config, config.seed)
+        if self.imported and takeover.has_taken(self.imported):
+            return takeover.continued(self.imported, state)
         return with_weights_of(self.weights, config.init, state, step_config) if self.weights else state
 
     def restore(self, config: Config, checkpoints: Checkpointer, new: State) -> tuple[State, dict[str, Any]]:
@@ -119,6 +122,8 @@ class ResumeSource:
     def _read(self, config: Config, checkpoints: Checkpointer, new: State) -> tuple[State | None, dict[str, Any]]:
         if imported := self.imported:
             entries = {name: entry for name, entry in imported.items() if name not in HEADER_KEYS}
+            if takeover.has_taken(imported):
+                entries |= new.entries()
             # The run that it came from may go on, and keeps its id and its other checkpoints to itself.
             meta = {name: value for name, value in imported.get("meta", {}).items() if name in _INHERITED_META}
             meta["parent"] = _parent(config, "checkpoint.resume_from", imported)
@@ -174,8 +179,10 @@ def _overlaid(new: Any, saved: Any) -> Any:
     return np.concatenate([saved[: len(new)], new[len(saved) :]])
 
 
-def _read_whole_state(location: str) -> dict[str, Any]:
+def _read_whole_state(location: str, config: Config) -> dict[str, Any]:
     entries = read_network(location)
+    if takeover.is_foreign_run(entries):
+        return takeover.described(entries, config, without_secrets(keys.values_of(config)))
     if not {*_PROGRESS_ENTRIES, "state_G", "state_D"} <= entries.keys():
         raise InputError(
             "checkpoint.resume_from names a network that does not hold a whole training state. "

@@ -20,6 +20,7 @@ from stylegan.inference.sampler import Sampler
 from stylegan.training.callbacks import Callback
 from stylegan.training.callbacks.guard import Guard
 from stylegan.training.command import Command
+from stylegan.training.interval import IntervalMeans
 from stylegan.training.protection import Protection
 from stylegan.training.run_dir import RunDir
 
@@ -63,6 +64,7 @@ class Run:
     command: Command = dataclasses.field(default_factory=Command)
     exit_status: int = 1  # of this start, once it is over
     clock: Clock = dataclasses.field(default_factory=Clock)
+    interval: IntervalMeans = dataclasses.field(default_factory=IntervalMeans)  # on host 0
     guards: list[Guard] = dataclasses.field(default_factory=list)  # of the user's callbacks
     callbacks: list[Callback] = dataclasses.field(default_factory=list)  # the built-in ones
     stop_request: str | None = None

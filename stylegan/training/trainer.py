@@ -33,6 +33,7 @@ from stylegan.training.command import Command
 from stylegan.training.estimate import Estimate
 from stylegan.training.extensions import Extensions
 from stylegan.training.host_sync import HostSync, check_same_config, check_same_data, joined_hosts
+from stylegan.training.interval import IntervalMeans
 from stylegan.training.ownership import check_ownership
 from stylegan.training.preemption import Preemption, Stopped
 from stylegan.training.protection import Protection
@@ -106,6 +107,8 @@ class Trainer:
         run = self.run
         outcome: Outcome = "failed"
         try:
+            if parallel.is_main_process():
+                self.preview.write_reals()  # The first report shows them.
             run.emit("on_start")
             with run.clock.paused():
                 self._compile()
@@ -245,6 +248,7 @@ def _restore(run: Run, source: ResumeSource) -> dict[str, Any]:
     """Returns the checkpoint's `meta`, on host 0."""
     run.state, meta = source.restore(run.config, run.dir.checkpoints, run.state)
     run.run_id, run.clock = meta.get("run_id"), Clock(meta.get("seconds", 0), meta.get("seconds_saving", 0))
+    run.interval = IntervalMeans(meta.get("interval"))
     if (before := meta.get("platform", run.platform)) != run.platform:
         log.info("It ran on %s, and now on %s, so it will round differently.", before, run.platform)
     runtime.check_accelerator(had_one=was_accelerated(meta))
