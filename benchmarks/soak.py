@@ -87,6 +87,8 @@ class Soak:
             return
         if kind != "flipped byte":
             self._ensure_training(for_sure=kind != "SIGKILL" or self.rng.random() > 0.2)
+        elif not self._flip_a_byte():
+            return
         self.log.write(f"--- {kind} at step {self.reached.value}\n".encode())
         if kind in LASTING:
             with self._lasting(kind):
@@ -98,8 +100,6 @@ class Soak:
             self._terminate() if kind == "SIGTERM" else self.kill()
             if kind == "deleted run folder":
                 shutil.rmtree(self.run)
-        elif not self._flip_a_byte():
-            return
         self.counts[kind] += 1
         self.furthest = max(self.furthest, self.reached.value)
 

@@ -11,12 +11,13 @@ from stylegan.checkpoint.decoding import CheckpointFile
 from stylegan.checkpoint.errors import DamagedCheckpointError
 from stylegan.checkpoint.folder import UNKNOWN_STEP, Entry, Folder
 from stylegan.checkpoint.retention import Policy, Retention
-from stylegan.errors import cause_of
+from stylegan.errors import StyleGANError, cause_of
 from stylegan.io.stores import Pieces, Store, pieces_of
 
 logger = logging.getLogger(__name__)
 
 FIRST_PAUSE_SECONDS, LONGEST_PAUSE_SECONDS = 1.0, 60.0  # between tries at a store that is down
+_SENDER = "checkpoint sender"
 
 # Writes to the store what must be there before a checkpoint is, and yields after each file.
 Preamble = Callable[[Store], Iterator[None]]
@@ -87,12 +88,17 @@ class Outbox(Retention):
         with self._changed:
             while self._tried < request:
                 if (left := self._last_progress + self._timeout - time.monotonic()) <= 0:
-                    raise TimeoutError(f"it has not answered in {self._timeout:g} s")
+                    self._failure = TimeoutError(f"it has not answered in {self._timeout:g} s")
+                    break
                 self._changed.wait(left)
             if self._failure:
                 raise self._failure
 
     def release(self) -> None:
+        """Even a run that has failed sends what it can, since its machine may not come back."""
+        if self._tried < self._asked and not self._failure:
+            with contextlib.suppress(OSError, StyleGANError):
+                self.flush()
         with self._changed:
             self._sender = None
             self._changed.notify_all()
@@ -103,7 +109,7 @@ class Outbox(Retention):
         with self._changed:
             self._asked += 1
             if self._sender is None:
-                self._sender = threading.Thread(target=self._keep_sending, name="checkpoint sender", daemon=True)
+                self._sender = threading.Thread(target=self._keep_sending, name=_SENDER, daemon=True)
                 self._sender.start()
             self._changed.notify_all()
             return self._asked
@@ -190,4 +196,6 @@ class Outbox(Retention):
         self._progress()
 
     def _progress(self) -> None:
+        if threading.current_thread().name == _SENDER and threading.current_thread() is not self._sender:
+            raise StyleGANError("The folder has been released.")
         self._last_progress = time.monotonic()

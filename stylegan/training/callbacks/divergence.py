@@ -129,7 +129,7 @@ class Divergence(Callback):
         """The newest whole one and its config. If the store cannot say, `step` is the best guess."""
         checkpoints = self.run.dir.checkpoints
         with contextlib.suppress(StyleGANError):
-            checkpoints.flush()
+            checkpoints.wait()
         try:
             present = checkpoints.steps()
         except StyleGANError:
