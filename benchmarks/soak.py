@@ -36,16 +36,16 @@ from stylegan.checkpoint import read_checkpoint
 
 TIMINGS = "time", "time/saving", "images/s"
 SETTINGS = {
-    "data": {"path": "fashion-mnist-2k", "resolution": 8},
+    "data": {"path": "fashion-mnist-2k", "resolution": 4},
     "model": {"z_dim": 8, "w_dim": 8, "mapping_layers": 1, "channel_base": 64, "channel_max": 8},
-    "train": {"batch": 8, "r1_gamma": 1},
+    "train": {"batch": 8, "r1_gamma": 0, "pl_weight": 0, "style_mixing": 0},  # Each start traces the step again.
     "augment": {"mode": "none"},
-    "checkpoint": {"every_steps": 7, "timeout_seconds": 3, "snapshots": 5},
+    "checkpoint": {"every_steps": 11, "timeout_seconds": 3, "snapshots": 5},
     "log": {"every_steps": 1, "preview_steps": 25},
 }
 LASTING = "full disk", "frozen store", "refusing store"
 ENDING = "SIGKILL", "SIGTERM", "deleted run folder"
-KINDS = *ENDING, *(*LASTING, "flipped byte") * 2
+KINDS = *ENDING, *(*LASTING, "flipped byte") * 4
 STEP_SECONDS = 0.15  # Steps as slow as a large model's, so that faults fall among the saves and not after thousands.
 # Trainers are forked from a process that has done the imports, but has not started JAX.
 PROCESSES = multiprocessing.get_context("forkserver")
@@ -92,7 +92,7 @@ class Soak:
         self.log.write(f"--- {kind} at step {self.reached.value}\n".encode())
         if kind in LASTING:
             with self._lasting(kind):
-                time.sleep(self.rng.uniform(0.3, 4.5 if kind == "frozen store" else 1.5))
+                time.sleep(self.rng.uniform(0.3, 4 if kind == "frozen store" else 1.5))
                 if self.rng.random() < 0.4:
                     self.one_fault()
         elif kind in ENDING:

@@ -159,7 +159,7 @@ def test_a_run_folder_that_cannot_be_made_is_named(fake_workplace):
 
 def test_a_diverged_run_stops_with_advice_and_is_not_saved(resumable):
     wild = {"train.steps": 10**7, "train.lr": 1e30, "checkpoint.keep": 1}
-    with pytest.raises(stylegan.StyleGANError, match=r"diverged.*lower train\.lr") as failure:
+    with pytest.raises(stylegan.StyleGANError, match=r"diverged(?s:.*)go_back_to=20") as failure:
         resumable.train_here(wild | {"checkpoint.every_steps": 1})
     assert failure.value.exit_status == 1 and resumable.steps_saved() == [14, 20]
 
