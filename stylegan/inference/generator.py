@@ -2,7 +2,6 @@
 
 import operator
 import os
-import tempfile
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, get_args
@@ -23,8 +22,8 @@ from stylegan.inference.pictures import Pictures
 from stylegan.inference.projection import Features, Space
 from stylegan.inference.sampler import apply_mapping, apply_synthesis
 from stylegan.inference.targets import Photo, read_target
-from stylegan.interop import export_network, read_network, safetensors_export
-from stylegan.io.trees import Selection
+from stylegan.interop import read_network, safetensors_export
+from stylegan.interop.exporting import export_entries
 
 
 def load(network: str | os.PathLike[str], *, precision: Precision = "auto") -> "TrainedGenerator":
@@ -233,10 +232,7 @@ class TrainedGenerator:
 
     def save(self, path: str | os.PathLike[str]) -> Path:
         """Write a safetensors export, which every command takes as a network. Only an earlier export is replaced."""
-        entries = Selection(safetensors_export.PUBLISHED).prune(model_of(self).entries(), "")
-        with tempfile.TemporaryDirectory() as folder:
-            (draft := Path(folder) / "generator").write_bytes(safetensors_export.encode(entries))
-            return export_network(draft, "safetensors", path)
+        return export_entries(model_of(self).entries(), "safetensors", path)
 
     def apply(self, params: dict[str, Any], z: Any, labels: Any = None, *, trunc: Any = 1) -> Array:
         """Latents [N, z_dim] and label vectors [N, label_dim] to float32 [N, H, W, C], nominally within [-1, 1]."""

@@ -42,6 +42,15 @@ _FILE_FORMATS = {
 
 def export_network(source: Location, format: Format, output: Location) -> Path:
     """Write a network as an Orbax folder, or as a file in one of the other formats."""
+    return _export(lambda only: read_network(source, only), format, output)
+
+
+def export_entries(entries: dict[str, Any], format: Format, output: Location) -> Path:
+    """The same for a network in memory."""
+    return _export(lambda only: Selection(only).prune(entries, ""), format, output)
+
+
+def _export(read: Callable[[tuple[str, ...] | None], dict[str, Any]], format: Format, output: Location) -> Path:
     if format not in get_args(Format):
         raise InputError(f"{format!r} is not a format. Use one of {', '.join(get_args(Format))}.")
     if stores.is_remote(output):
@@ -50,11 +59,11 @@ def export_network(source: Location, format: Format, output: Location) -> Path:
     try:
         if kind := _FILE_FORMATS.get(format):
             _check_file_is_free(path, kind.ending)
-            content = kind.encode(read_network(source, only=kind.entries))
+            content = kind.encode(read(kind.entries))
             stores.DiskStore(path.parent).write(path.name, [content])
         else:
             _check_folder_is_free(path)
-            _write_folder(read_network(source), path)
+            _write_folder(read(None), path)
     except Unsupported as error:
         raise InputError(f"The {format} format cannot hold this network: it {error}.") from None
     except OSError as error:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+import stylegan
 from stylegan.cli import main
 from tests.inference.pixels import distance, psnr, read
 
@@ -31,4 +32,6 @@ def test_the_python_examples():
     for example in examples("python"):
         exec(example, names)
     assert names["pixels"].shape == (8, 32, 32, 1) and names["between"].shape == (1, 32, 32, 1)
+    assert names["sweep"].shape == (3, 32, 32, 1) and distance(*names["pair"]) > 100
+    assert distance(stylegan.load("blend.safetensors").images([1]), names["generator"].images([1])) == 0
     assert names["slope"].shape == (1, 8, 64) and names["slope"].any()
