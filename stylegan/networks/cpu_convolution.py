@@ -6,6 +6,7 @@ convolution stays ahead only on narrow layers.
 
 import dataclasses
 import functools
+import math
 from typing import Any
 
 import jax
@@ -14,12 +15,12 @@ import numpy as np
 from jax import Array
 
 from stylegan.networks.convolution import Convolutions
-from stylegan.networks.resampling import blur_by_slices
+from stylegan.networks.resampling import blur_by_slices, pad_image
 
 # Of the usual choices, these interpolation points round least in float32: about 2e-6 for a tile of 4.
 _POINTS = 0, 1, -1, 2, -0.5
-# With fewer tiles than this, transforming the kernel for a tile of 4 costs more than it saves.
-_FEWEST_LARGE_TILES = 16
+# For so few pixels in a batch, transforming the kernel costs more than it saves.
+_FEW_PIXELS = 256
 _IN_BOUNDS: dict[str, Any] = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
 
 
@@ -32,27 +33,39 @@ class CpuConvolutions(Convolutions):
     def same(self, x: Array, kernel: Array) -> Array:
         if min(kernel.shape[2:]) < self.wide:
             return super().same(x, kernel)
-        tiles = x[..., 0].size // 16
-        return _winograd(x, kernel, tile=4 if tiles >= _FEWEST_LARGE_TILES else 2, stride=1, padding=1)
+        if math.prod(x.shape[:3]) <= _FEW_PIXELS:
+            return _by_windows(pad_image(x, 1, 1), kernel, stride=1)
+        return _winograd(x, kernel, tile=4, stride=1, padding=1)
 
     def strided(self, x: Array, kernel: Array) -> Array:
         if min(kernel.shape[2:]) < self.wide:
             return super().strided(x, kernel)
+        if len(x) * (x.shape[1] // 2) * (x.shape[2] // 2) <= _FEW_PIXELS:
+            return _by_windows(x, kernel, stride=2)
         return _winograd(x, kernel, tile=2, stride=2, padding=0)
 
     def transposed(self, x: Array, kernel: Array) -> Array:
         batch, height, width, inputs = x.shape
         canvas = jnp.zeros((batch, 2 * height + 1, 2 * width + 1, kernel.shape[-1]), x.dtype)
-        if min(kernel.shape[2:]) >= self.wide:
+        if min(kernel.shape[2:]) >= self.wide and batch * height * width > _FEW_PIXELS:
             # The derivative of `strided`. XLA drops the forward pass, whose result is not used.
             return jax.vjp(lambda y: self.strided(y, kernel.swapaxes(2, 3)), canvas)[1](x)[0]
         # Each pixel adds a 3×3 stamp. The weight gradient of XLA's own form takes ten times as long.
-        stamps = x.reshape(-1, inputs) @ jnp.moveaxis(kernel, 2, 0).reshape(inputs, -1)
-        windows = _window_indices(canvas.shape, size=3, stride=2)
+        pixels, windows = x.reshape(-1, inputs), _window_indices(canvas.shape, size=3, stride=2)
+        if len(pixels) < inputs:  # A tap at a time, since the kernel is the larger operand to rearrange.
+            stamps, windows = jnp.stack([pixels] * 9) @ kernel.reshape(9, inputs, -1), windows.reshape(-1, 9).T
+        else:
+            stamps = pixels @ jnp.moveaxis(kernel, 2, 0).reshape(inputs, -1)
         return jax.vjp(lambda y: _pixels(y, windows), canvas)[1](stamps.reshape(windows.size, -1))[0]
 
     def blur(self, x: Array, padding: int) -> Array:
         return blur_by_slices(x, padding)
+
+
+def _by_windows(x: Array, kernel: Array, stride: int) -> Array:
+    windows = _window_indices(x.shape, size=3, stride=stride)
+    kernel = kernel.reshape(-1, kernel.shape[-1])
+    return (_pixels(x, windows).reshape(-1, len(kernel)) @ kernel).reshape(*windows.shape[:3], -1)
 
 
 def _winograd(x: Array, kernel: Array, tile: int, stride: int, padding: int) -> Array:
@@ -67,12 +80,23 @@ def _winograd(x: Array, kernel: Array, tile: int, stride: int, padding: int) -> 
     padded = jnp.pad(x, [(0, 0), (padding, padding + spare_rows), (padding, padding + spare_columns), (0, 0)])
     windows = _window_indices(padded.shape, size=stride * (tile - 1) + 3, stride=stride * tile).reshape(-1, points).T
     # Half precision would not survive the transforms' cancellations.
-    data = to_points @ _pixels(padded.astype(jnp.float32), windows).reshape(points, -1)
-    weights = kernel_to_points @ kernel.astype(jnp.float32).reshape(9, -1)
+    data = _transform(to_points, _pixels(padded.astype(jnp.float32), windows).reshape(points, -1))
+    weights = _transform(kernel_to_points, kernel.astype(jnp.float32).reshape(9, -1))
     products = data.reshape(points, -1, inputs) @ weights.reshape(points, inputs, -1)
-    tiles = (from_points @ products.reshape(points, -1)).reshape(tile, tile, batch, rows, columns, -1)
+    tiles = _transform(from_points, products.reshape(points, -1)).reshape(tile, tile, batch, rows, columns, -1)
     y = tiles.transpose(2, 3, 0, 4, 1, 5).reshape(batch, rows * tile, columns * tile, -1)
     return _computed_once(y)[:, :height, :width].astype(x.dtype)
+
+
+@jax.custom_vjp
+def _transform(matrix: Any, x: Array) -> Array:
+    """A constant matrix times `x`. JAX's own gradient would transpose both the large operand and the result."""
+    return matrix @ x
+
+
+_transform.defvjp(
+    lambda matrix, x: (_transform(matrix, x), matrix), lambda matrix, dy: (None, _transform(matrix.T, dy))
+)
 
 
 @functools.cache

@@ -46,11 +46,11 @@ def test_every_size_gives_images_of_that_size_and_a_logit_each(shape, styles):
     assert shape.num_styles == styles
 
 
-@pytest.mark.parametrize("size", [(1, 3, 5), (9, 7, 11)], ids=["small tiles", "large tiles"])
+@pytest.mark.parametrize("size", [(1, 3, 5), (18, 7, 11)], ids=["few pixels", "many"])
 @pytest.mark.parametrize("operation", ["same", "strided", "transposed", "blurred"])
 def test_the_cpu_convolutions_match_xlas_to_second_order_on_odd_rectangles(operation, size):
     rng = np.random.default_rng(0)
-    x, kernel = rng.standard_normal((*size, 6), np.float32), rng.standard_normal((3, 3, 6, 5), np.float32) / 8
+    x, kernel = rng.standard_normal((*size, 16), np.float32), rng.standard_normal((3, 3, 16, 5), np.float32) / 13
 
     def results(ops):
         def convolve(x, kernel):
