@@ -41,7 +41,7 @@ test: setup
 	$(PYTEST) -m "not slow"
 
 # Whole steps, and what depends on rounding, are checked as users compile it, without the flags of tests/conftest.py.
-test-slow: setup
+test-slow: setup $(if $(filter Linux,$(shell uname)),compilers)
 	$(PYTEST) -m "slow and not optimised"
 	XLA_FLAGS= $(PYTEST) -m optimised --dist load tests/reference
 

@@ -4,12 +4,12 @@
     python benchmarks/compile_for.py h100 --config paper256 --batch 32 --out hlo
 
 It writes each phase's optimised program to OUT/<PHASE>.hlo. The lower bound ranks formulations and is no measurement.
-A v5e needs libtpu: see docs/accelerators.md.
 """
 
 import argparse
 import dataclasses
 import functools
+import importlib.util
 import os
 import sys
 from pathlib import Path
@@ -45,7 +45,6 @@ platform_name: "CUDA"  dnn_version_info { major: 9 minor: 10 }  device_descripti
 
 
 def absent_h100() -> list[Any]:
-    sys.path.append(str(COMPILERS))
     os.environ["PATH"] += f"{os.pathsep}{COMPILERS / 'nvidia/cu13/bin'}"
     os.environ["JAX_SKIP_CUDA_CONSTRAINTS_CHECK"] = "1"
     # Triton's tiles are chosen by timing them on a card. Optimising machine code is slow, and changes no kernel's work.
@@ -57,7 +56,6 @@ def absent_h100() -> list[Any]:
 
 
 def absent_v5e() -> list[Any]:
-    sys.path.append(str(COMPILERS))
     # Without the first, libtpu asks Google Cloud's metadata server for the others.
     os.environ.update(
         TPU_SKIP_MDS_QUERY="1", TPU_ACCELERATOR_TYPE="v5litepod-1", TPU_WORKER_HOSTNAMES="localhost", TPU_WORKER_ID="0"
@@ -65,7 +63,15 @@ def absent_v5e() -> list[Any]:
     return topologies.get_topology_desc("v5e:1x1", "tpu", chips_per_host_bounds=(1, 1, 1)).devices
 
 
-TARGETS = {"h100": (absent_h100, "gpu"), "v5e": (absent_v5e, "tpu")}
+# How to describe each, the package that compiles for it, and how to get that.
+TARGETS = {
+    "h100": (absent_h100, "jax_cuda13_plugin", "make compilers"),
+    "v5e": (
+        absent_v5e,
+        "libtpu",
+        f"pip install --target {COMPILERS} libtpu==VERSION, with the one that jax[tpu] names",
+    ),
+}
 
 
 def compile_phase(config: StepConfig, hyperparameters: Hyperparameters, phase: Phase, device: Any) -> Any:
@@ -96,7 +102,10 @@ def main() -> None:
 
     jax.config.update("jax_platforms", "cpu")
     jax.config.update("jax_num_cpu_devices", 1)
-    find_devices, platform = TARGETS[options.target]
+    sys.path.append(str(COMPILERS))
+    find_devices, package, remedy = TARGETS[options.target]
+    if not importlib.util.find_spec(package):
+        parser.error(f"{package} is not installed. Run: {remedy}")
     try:
         size = {"data.resolution": options.resolution} if options.resolution else {}
         settings = without_data(options.config, {"train.batch": options.batch, **size})
@@ -117,7 +126,7 @@ def main() -> None:
         (options.out / f"{phase.name}.hlo").write_text(compiled.as_text())
         memory = compiled.memory_analysis()
         held, working = memory.argument_size_in_bytes / 1e9, memory.temp_size_in_bytes / 1e9
-        costs = gpu_costs(compiled.as_text()) if platform == "gpu" else tpu_costs(compiled)
+        costs = gpu_costs(compiled.as_text()) if options.target == "h100" else tpu_costs(compiled)
         print_costs(f"{phase.name}: {held + working:.1f} GB of memory, {working:.1f} of it temporary", costs)
         step |= {kind: step.get(kind, Cost()) + cost / interval for kind, cost in costs.items()}
     if not options.phases:
