@@ -8,6 +8,8 @@ import jax
 import pytest
 
 from stylegan import runtime
+from stylegan.cli import main
+from stylegan.training.preemption import Preemption
 from tests.backbone import write_backbone
 from tests.browser import chromium, watched_page
 from tests.tiny import Workplace
@@ -65,6 +67,15 @@ def page(browser):
 def backbone(tmp_path_factory):
     """A file for `feature_d.weights`."""
     return write_backbone(tmp_path_factory.mktemp("backbone") / "random.safetensors")
+
+
+@pytest.fixture
+def train_command(tmp_path, monkeypatch, capsys):
+    """`stylegan train` in this process, which keeps its signals and its allocator. Gives the status and the output."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("stylegan.cli.train.Preemption", lambda **_: Preemption())
+    monkeypatch.setattr(runtime, "reuse_freed_memory", lambda: None)
+    return lambda *flags: (main(["train", *flags]), capsys.readouterr())
 
 
 @pytest.fixture

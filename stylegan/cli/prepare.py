@@ -57,10 +57,9 @@ def prepare(
         image_column: The table's column of file names, the parquet column of images, or a shard's extension.
         class_level: The level of folders that are the classes, where 1 is the first that divides the images.
     """
-    import pydantic
-
     from stylegan.cli.sampling import check_positive
     from stylegan.config.data import DataConfig
+    from stylegan.config.keys import from_flags
 
     if width is not None or height is not None:
         if width is None or height is None or resolution is not None:
@@ -69,29 +68,26 @@ def prepare(
     if transform and fit != "crop":
         raise InputError(f"--transform {transform} means --fit crop, but --fit {fit} was given too. Keep one.")
     check_positive(max_images=max_images)
-    try:
-        config = DataConfig(
-            path=source,
-            resolution=resolution,
-            fit=fit,
-            channels=channels,
-            labels=False if no_labels else None,
-            background=background,
-            tfds_split=tfds_split,
-            tfds_dir=tfds_dir,
-            tfds_image_key=tfds_image_key,
-            tfds_label_key=tfds_label_key,
-            range=range,
-            label_table=label_table,
-            label_columns=label_columns,  # type: ignore[arg-type]  # It is split at its commas.
-            label_separator=label_separator,
-            image_column=image_column,
-            class_level=class_level,
-        )
-    except pydantic.ValidationError as error:
-        problem = error.errors()[0]
-        flag = "source" if problem["loc"][0] == "path" else str(problem["loc"][0]).replace("_", "-")
-        raise InputError(f"--{flag}: {problem['msg'].removeprefix('Value error, ')}") from error
+    config = from_flags(
+        DataConfig,
+        path_flag="source",
+        path=source,
+        resolution=resolution,
+        fit=fit,
+        channels=channels,
+        labels=False if no_labels else None,
+        background=background,
+        tfds_split=tfds_split,
+        tfds_dir=tfds_dir,
+        tfds_image_key=tfds_image_key,
+        tfds_label_key=tfds_label_key,
+        range=range,
+        label_table=label_table,
+        label_columns=label_columns,
+        label_separator=label_separator,
+        image_column=image_column,
+        class_level=class_level,
+    )
 
     from stylegan.data.phrases import counted
     from stylegan.data.preparing import write_zip

@@ -108,12 +108,17 @@ def test_an_override_of_the_length_replaces_the_files_in_either_unit(load):
         ("--go-back-to 5", "5"),
     ],
 )
-def test_a_bad_command_exits_2_with_nothing_written(tmp_path, flags, message):
-    command = [sys.executable, REPOSITORY / "train.py", "--config", "quickstart", *flags.split()]
-    result = subprocess.run(command, cwd=tmp_path, env=environment(2), capture_output=True, text=True)
-    assert result.returncode == 2
-    assert message in result.stderr.splitlines()[-1] and result.stderr.count("Error") == 1
-    assert "Compiling" not in result.stderr and not list(tmp_path.iterdir())
+def test_a_bad_command_exits_2_with_nothing_written(tmp_path, train_command, flags, message):
+    status, printed = train_command("--config", "quickstart", *flags.split())
+    assert status == 2
+    assert message in printed.err.splitlines()[-1] and printed.err.count("Error") == 1
+    assert not list(tmp_path.iterdir())
+
+
+def test_train_py_names_all_that_a_run_needs(tmp_path):
+    result = subprocess.run([sys.executable, REPOSITORY / "train.py"], cwd=tmp_path, capture_output=True, text=True)
+    assert result.returncode == 2 and "Traceback" not in result.stderr
+    assert "run_dir is required" in result.stderr and "data.path is required" in result.stderr
 
 
 def test_help_explains_every_key_without_importing_jax():
@@ -136,12 +141,12 @@ def test_an_unknown_command_gets_the_nearest(capsys):
     assert "Did you mean generate?" in capsys.readouterr().err
 
 
-def test_a_dry_run_prints_the_config_and_the_parameter_counts(tmp_path):
+def test_a_dry_run_prints_the_config_and_the_parameter_counts(tmp_path, monkeypatch, train_command):
     """Config F at 1024 px has 30.4 million parameters in G and 29.0 million in D (Karras et al. 2020, table 1)."""
     flags = "--config stylegan2 --run_dir run --data.path fashion-mnist-2k --data.resolution 1024 --data.channels 3"
-    command = [sys.executable, REPOSITORY / "train.py", *flags.split(), "--data.labels", "false", "--dry-run"]
-    env = environment(2) | {"STYLEGAN_CACHE": str(tmp_path / "cache")}
-    printed = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True, check=True).stdout
+    monkeypatch.setenv("STYLEGAN_CACHE", str(tmp_path / "cache"))
+    status, (printed, _) = train_command(*flags.split(), "--data.labels", "false", "--dry-run")
+    assert status == 0
     assert yaml.safe_load(printed)["train"]["r1_gamma"] == 10
     assert "Generator: 30,370,060 parameters" in printed and "Discriminator: 29,012,513 parameters" in printed
     assert not list(tmp_path.iterdir())

@@ -4,10 +4,12 @@ import jax
 import numpy as np
 
 from stylegan.data import Batch
+from stylegan.gan import rng as gan_rng
 from stylegan.gan.phases import MicroBatch
-from stylegan.gan.rng import random_draws
 from tests.metrics import seeded
 from tests.tiny import tiny_step
+
+random_draws = jax.jit(gan_rng.random_draws, static_argnums=(0, 5))  # Otherwise each operation compiles by itself.
 
 
 def batch_of(size, side=8):

@@ -15,8 +15,7 @@ from stylegan.gan import adaptation
 from stylegan.gan.discriminators import AugmentedDiscriminator
 from stylegan.gan.initialization import initial_state
 from stylegan.gan.phases import DISCRIMINATOR, GENERATOR, R1
-from stylegan.gan.rng import random_draws
-from tests.gan.samples import loss_of
+from tests.gan.samples import loss_of, random_draws
 from tests.tiny import Workplace, leaves, tiny_step
 
 CONFIG = tiny_step()[0]

@@ -15,10 +15,9 @@ from stylegan.gan import updates
 from stylegan.gan.initialization import initial_state
 from stylegan.gan.losses import mixed_styles, path_length_penalty
 from stylegan.gan.phases import DISCRIMINATOR, GENERATOR, PATH_LENGTH, R1
-from stylegan.gan.rng import random_draws
 from stylegan.gan.step import TrainingStep
 from stylegan.networks.compute import FORMULATIONS, Compute
-from tests.gan.samples import batch_of, loss_of
+from tests.gan.samples import batch_of, loss_of, random_draws
 from tests.reference.recording import error
 from tests.tiny import environment, tiny_step
 
@@ -48,7 +47,7 @@ def test_a_draw_depends_on_seed_step_phase_and_sample_and_on_nothing_else():
 
 
 def test_nine_samples_in_ten_are_mixed_at_a_uniform_cutoff():
-    draws = random_draws(CONFIG, 0, 0, PATH_LENGTH.id, np.arange(20_000), with_direction=True)
+    draws = random_draws(CONFIG, 0, 0, PATH_LENGTH.id, np.arange(20_000), True)
     np.testing.assert_allclose(np.bincount(draws.cutoff) / 20_000, [0, 0.3, 0.3, 0.3, 0.1], atol=0.01)
     normals = np.stack([x.reshape(20_000, -1)[:, 0] for x in (draws.z, draws.z_mixed, *draws.noise, draws.direction)])
     np.testing.assert_allclose(np.cov(normals), np.eye(6), atol=0.04)
@@ -135,7 +134,7 @@ def test_later_steps_compile_nothing_and_keep_the_replicas_equal(start, take_ste
 @pytest.mark.slow
 def test_a_half_batch_that_does_not_divide_among_the_devices_gives_the_same_path_length(start):
     config = dataclasses.replace(CONFIG, batch=6, mbstd_group=3)
-    batch, draws = batch_of(6), random_draws(config, 0, 0, PATH_LENGTH.id, np.arange(3), with_direction=True)
+    batch, draws = batch_of(6), random_draws(config, 0, 0, PATH_LENGTH.id, np.arange(3), True)
     on_two = parallel.on_devices(lambda *given: updates.gradients(config, PATH_LENGTH, *given))
     take_step = TrainingStep(config, HYPERPARAMETERS)
     gradients, _ = parallel.unreplicate(
