@@ -59,10 +59,12 @@ class Checkpoint:
             "custom_loss": run.custom_loss,
             "backbone_hash": run.step_config.backbone_hash,
         }
+        label_sample = run.dataset.info.label_sample
         return {
             "config": run.config.model_dump(),
             "architecture": dataclasses.asdict(run.step_config.architecture),
             "dataset": run.dataset.info.to_dict(),
+            **({} if label_sample is None else {"label_sample": label_sample}),
             **{name: value for name, value in optional.items() if value},
         }
 
@@ -73,6 +75,7 @@ class Checkpoint:
             "seconds": run.clock.seconds,
             "seconds_saving": run.clock.seconds_saving,
             "run_id": run.run_id,
+            "interval": run.interval.to_dict(),
             "date": datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
             "platform": run.platform,
         }
