@@ -69,12 +69,19 @@ def backbone(tmp_path_factory):
     return write_backbone(tmp_path_factory.mktemp("backbone") / "random.safetensors")
 
 
+@pytest.fixture(autouse=True, scope="session")
+def sparing_this_process():
+    """`stylegan train` takes its process's signals and allocator for good, and tests call it in theirs."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("stylegan.cli.train.Preemption", lambda **_: Preemption())
+        patch.setattr(runtime, "reuse_freed_memory", lambda: None)
+        yield
+
+
 @pytest.fixture
 def train_command(tmp_path, monkeypatch, capsys):
-    """`stylegan train` in this process, which keeps its signals and its allocator. Gives the status and the output."""
+    """`stylegan train` in this process, in an empty folder. Gives the status and the output."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("stylegan.cli.train.Preemption", lambda **_: Preemption())
-    monkeypatch.setattr(runtime, "reuse_freed_memory", lambda: None)
     return lambda *flags: (main(["train", *flags]), capsys.readouterr())
 
 
