@@ -77,9 +77,11 @@ class Page:
                 hint, is_shown = "By seed, or as in 3 or 0.5,0.5", bool(generator.label_dim)
                 self.label = gr.Textbox("", label="Class", placeholder=hint, visible=is_shown, min_width=120)
         with gr.Row():
-            self.trunc = gr.Slider(0, 1.5, 1, step=0.01, label="Truncation ψ", min_width=220)
-            self.trunc_cutoff = gr.Slider(0, count, count, step=1, label="Cutoff", min_width=220)
-            self.class_mean = gr.Checkbox(False, label="Toward the class's mean", visible=bool(generator.label_dim))
+            self.trunc = gr.Slider(0, 1.5, 1, step=0.01, label="Truncation ψ", min_width=260)
+            self.trunc_cutoff = gr.Slider(0, count, count, step=1, label="Cutoff", min_width=260)
+            self.class_mean = gr.Checkbox(
+                False, label="Toward the class's mean", visible=bool(generator.label_dim), min_width=220
+            )
 
     def _seeds(self) -> None:
         with gr.Tab("Seeds"):

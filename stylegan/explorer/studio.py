@@ -19,11 +19,12 @@ from stylegan.inference.generator import TrainedGenerator, load, model_of
 from stylegan.inference.interpolation import walk
 from stylegan.inference.projected import encode_projected
 from stylegan.inference.projection import Features, Search, Space
-from stylegan.inference.runs import run_of, scores_by_step, steps_of
+from stylegan.inference.runs import run_of, scored_rows, steps_of
 from stylegan.inference.steering import Steering
 from stylegan.inference.targets import read_target
 from stylegan.inference.video import Video
 from stylegan.io.download import is_download, without_query
+from stylegan.tracking.history import score_at
 
 SEEDS_A_PAGE = 24
 _LOADED_SNAPSHOTS = 4
@@ -86,15 +87,11 @@ class Studio:
         """The snapshots that there are now, each with its first score if it has any."""
         if not self.run:
             return {}
-        steps, scores = steps_of(self.run), scores_by_step(self.run)
+        steps, scored = steps_of(self.run), scored_rows(self.run)
         if self._listed - set(steps):  # After going back, a step can return with other weights.
             self._load.cache_clear()
         self._listed = set(steps)
-        shown = {
-            step: [f"{name.partition('/')[0]} {value:.4g}" for name, value in row.items()]
-            for step, row in scores.items()
-        }
-        return {step: " · ".join([f"Step {step:,}", *shown.get(step, [])[:1]]) for step in steps}
+        return {step: f"Step {step:,} · {score_at(scored, step)}".removesuffix(" · ") for step in steps}
 
     def picture(self, step: Step, view: View) -> Picture:
         generator, network = self._generator(step), self._name(step)

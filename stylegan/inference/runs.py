@@ -9,6 +9,7 @@ from stylegan.errors import StyleGANError
 from stylegan.locations import expand_home
 from stylegan.tracking.history import SCORES, History, Row
 
+_KINDS = "checkpoints", "snapshots"
 _PIN = re.compile(r":[\w.-]+$")
 
 
@@ -20,35 +21,36 @@ def run_of(network: str) -> str | None:
 def steps_of(run: str) -> list[int]:
     """The steps that `RUN:STEP` opens, from the first. It is safe while the run trains."""
     try:
-        listing = summarize_folder(run, verify=False) or {"checkpoints": []}
+        listing = summarize_folder(run, verify=False) or {}
     except (StyleGANError, OSError):
         return []  # Loading it gives the reason.
-    return sorted({row["step"] for row in listing["checkpoints"] if not row["problem"]})
+    return sorted({row["step"] for kind in _KINDS for row in listing.get(kind, []) if row["bytes"]})
 
 
-def scores_by_step(network: str) -> dict[int, Row]:
-    """From the history of the run on this disk that the name leads into."""
+def scored_rows(network: str) -> list[Row]:
+    """Those of the history of the run on this disk that the name leads into."""
     path = Path(expand_home(network))
     path = (path if path.exists() else Path(_PIN.sub("", str(path)))).absolute()
     folder = path.parent if path.is_file() and path.suffix == ".pickle" else path
-    run = folder.parent if folder.name in ("checkpoints", "snapshots") else path
-    return {
-        int(row["step"]): {name: value for name, value in row.items() if name.startswith(SCORES)}
-        for row in History(run / "metrics.jsonl").scored()
-    }
+    run = folder.parent if folder.name in _KINDS else path
+    return History(run / "metrics.jsonl").scored()
 
 
 def with_scores(summary: dict[str, Any], network: str) -> dict[str, Any]:
     """What `summarize` gave, with the `scores` of the network or of each checkpoint."""
-    history = scores_by_step(network)
+    history = {
+        int(row["step"]): {name: value for name, value in row.items() if name.startswith(SCORES)}
+        for row in scored_rows(network)
+    }
     if "checkpoints" not in summary:
         recorded = _recorded_score(network) if "evaluation" in summary["entries"] else {}
         return summary | {"scores": history.get(summary["step"], {}) | recorded.get(summary["step"], {})}
     best = _recorded_score(f"{network}:best")
-    rows = [
-        row | {"scores": history.get(row["step"], {}) | best.get(row["step"], {})} for row in summary["checkpoints"]
-    ]
-    return summary | {"checkpoints": rows}
+    return summary | {
+        kind: [row | {"scores": history.get(row["step"], {}) | best.get(row["step"], {})} for row in summary[kind]]
+        for kind in _KINDS
+        if kind in summary
+    }
 
 
 def _recorded_score(checkpoint: str) -> dict[int, Row]:

@@ -86,11 +86,11 @@ def _read(name: str) -> _Run:
     folder = Path(expand_home(name))
     try:
         if not (folder / "config.yaml").is_file():
-            raise InputError(f"{name} is not a run folder on this machine: it has no config.yaml.")
+            raise InputError("It is not a run folder on this machine, since it has no config.yaml.")
         history, config = History(folder / "metrics.jsonl"), keys.values_of(load_config(folder / "config.yaml"))
         return _Run(folder, config, history.sample(_ROWS_SAMPLED), history.scored())
-    except OSError as error:
-        raise InputError(f"Cannot read {error.filename or name}: {cause_of(error)}.") from error
+    except (OSError, InputError) as error:
+        raise InputError(f"Cannot compare {name}: {cause_of(error)}") from error
 
 
 def _short_names(folders: Sequence[str]) -> list[str]:

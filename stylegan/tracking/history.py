@@ -86,6 +86,12 @@ class History:
         return self._path.open("rb") if self._path.is_file() else io.BytesIO()
 
 
+def score_at(scored: Iterable[Row], step: int | None) -> str:
+    """The first score of a step, as in `fid 12.5`. Empty if it has none."""
+    scores = (each for row in scored if row["step"] == step for each in row.items() if each[0].startswith(SCORES))
+    return next((f"{name.partition('/')[0]} {value:.4g}" for name, value in scores), "")
+
+
 def append_line(path: Path, line: bytes) -> None:
     line += b"\n"
     with path.open("ab", buffering=0) as file:

@@ -17,7 +17,7 @@ from stylegan.tracking.charts import Points, chart
 from stylegan.tracking.events import Events, now
 from stylegan.tracking.gallery import Gallery
 from stylegan.tracking.health import higher_is_better
-from stylegan.tracking.history import SCORES, History, Row
+from stylegan.tracking.history import SCORES, History, Row, score_at
 from stylegan.tracking.pages import render
 
 _ROWS_SAMPLED = 1000
@@ -64,20 +64,22 @@ class Report:
             classes=self._class_names,
             charts=_charts(rows, scored, events, status.step),
             scores=_scores(scored),
-            checkpoints=self._checkpoints(),
+            checkpoints=self._checkpoints(scored),
             starts=[(start.get("date"), f"{start['step']:,}") for start in starts],
             config=self._sections,
             most_listed=_MOST_LISTED,
         )
         write_atomically(self._folder / "report.html", page.encode(errors="replace"))
 
-    def _checkpoints(self) -> list[tuple[str, str]] | str:
-        """Each file and its step, or why they could not be listed."""
+    def _checkpoints(self, scored: Sequence[Row]) -> list[tuple[str, ...]] | str:
+        """Each file with its step and score, or why they could not be listed."""
         try:
             steps = steps_in(self._checkpoint_dir)
         except (OSError, StyleGANError) as error:
             return str(error)
-        return [(name, "unknown" if step is None else f"{step:,}") for name, step in steps.items()]
+        return [
+            (name, "unknown" if step is None else f"{step:,}", score_at(scored, step)) for name, step in steps.items()
+        ]
 
 
 def _summary(status: Status, rows: Sequence[Row]) -> str:

@@ -8,6 +8,7 @@ import pytest
 
 from stylegan.checkpoint import Checkpointer
 from stylegan.cli import main
+from stylegan.explorer.studio import Studio
 
 FID, KID = "fid/inception/100", "kid/inception/100"
 
@@ -51,3 +52,8 @@ def test_one_checkpoint_shows_its_own_score_and_not_the_best_so_far(inspect):
 def test_the_best_checkpoint_keeps_its_score_away_from_its_run(inspect):
     shutil.copy("run/checkpoints/ckpt_best.pickle", "best.pickle")
     assert json.loads(inspect("best.pickle", "--json"))["scores"] == {FID: 12.5}
+
+
+def test_the_explorer_lists_each_step_with_its_first_score(inspect, trained, tmp_path):
+    steps = Studio("run:best", trained.generator, tmp_path).steps()
+    assert list(steps.values()) == ["Step 10 · fid 12.5", "Step 20 · fid 14", "Step 25"]

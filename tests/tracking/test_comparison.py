@@ -65,7 +65,7 @@ def test_runs_of_one_name_a_run_of_the_first_release_and_one_that_has_not_begun(
     ("arguments", "message"),
     [
         ("runs/a runs/a", "from 2 to 8 different run folders"),
-        ("runs/a runs", "runs is not a run folder"),
+        ("runs/a runs", "Cannot compare runs: It is not a run folder"),
         ("runs/a runs/a/ --output runs/a/config.yaml", "ends in .html"),
     ],
 )

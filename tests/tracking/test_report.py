@@ -40,6 +40,7 @@ def test_the_report_shows_the_whole_run_and_needs_no_other_file(run):
     assert page.all("input")[0]["max"] == "1" and any(path["class"] == "restart" for path in page.all("path"))
     for words in ("Finished", "ckpt_20.pickle", "lr: 0.125", "loss/D 1.25", f"{FID} 12.5 10 10"):
         assert words in page.text
+    assert "ckpt_20.pickle 20 fid 12.5" in page.text
     assert "http" not in page.source and "href" not in page.source
 
 
