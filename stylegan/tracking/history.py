@@ -75,6 +75,12 @@ class History(Lines):
         return rows
 
 
+def score_at(scored: Iterable[Row], step: int | None) -> str:
+    """The first score of a step, as in `fid 12.5`. Empty if it has none."""
+    scores = (each for row in scored if row["step"] == step for each in row.items() if each[0].startswith(SCORES))
+    return next((f"{name.partition('/')[0]} {value:.4g}" for name, value in scores), "")
+
+
 def _length_up_to(step: int, file: BinaryIO) -> int:
     return next((end + 1 for _, end, row in _from_the_end(file) if row["step"] <= step), 0)
 

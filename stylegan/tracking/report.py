@@ -18,7 +18,7 @@ from stylegan.tracking.charts import Points, chart
 from stylegan.tracking.events import Event, Events, now
 from stylegan.tracking.gallery import Gallery
 from stylegan.tracking.health import higher_is_better
-from stylegan.tracking.history import SCORES, History, Row
+from stylegan.tracking.history import SCORES, History, Row, score_at
 from stylegan.tracking.pages import render
 
 _ROWS_SAMPLED = 1000
@@ -71,7 +71,10 @@ class Report:
             classes=self._class_names,
             charts=_charts(rows, scored, events, status.step),
             scores=_scores(scored),
-            checkpoints=[(each.file_name, _step(each.step), _USES[each.can_resume]) for each in self._kept],
+            checkpoints=[
+                (each.file_name, _step(each.step), score_at(scored, each.step), _USES[each.can_resume])
+                for each in self._kept
+            ],
             listing_problem=problem,
             parent=_parent(starts),
             changes=[
