@@ -36,7 +36,7 @@ from stylegan.checkpoint import read_checkpoint
 
 TIMINGS = "time", "time/saving", "images/s"
 SETTINGS = {
-    "data": {"path": "fashion-mnist-2k", "resolution": 4},
+    "data": {"path": "fashion-mnist-2k", "resolution": 8},
     "model": {"z_dim": 8, "w_dim": 8, "mapping_layers": 1, "channel_base": 64, "channel_max": 8},
     "train": {"batch": 8, "r1_gamma": 0, "pl_weight": 0, "style_mixing": 0},  # Each start traces the step again.
     "augment": {"mode": "none"},

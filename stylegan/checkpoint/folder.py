@@ -153,7 +153,9 @@ class Folder:
             if problems:
                 is_foreign = any(isinstance(error, ForeignFileError) for error in search.damaged.values())
                 advice = "Put a good copy there, use another folder, or ask to start over."
-                advice = "Use another folder." if is_foreign else advice
+                advice = (
+                    "Use another folder, or to read such a file as a network, name the file." if is_foreign else advice
+                )
                 raise DamagedCheckpointError(
                     "\n  ".join([f"No checkpoint in {self.store.root} is good. {advice}", *problems])
                 )

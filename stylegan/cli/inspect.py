@@ -10,7 +10,7 @@ from stylegan.errors import StyleGANError
 
 
 def inspect(network: tyro.conf.Positional[str], verify: bool = False, json: bool = False) -> None:
-    """List a run's checkpoints with their scores, or show one network's architecture, config and sizes.
+    """List a run's checkpoints and snapshots with their scores, or show one network's config and sizes.
 
     Args:
         network: A run folder, RUN:best, a checkpoint, an export, a .pkl or .pt, a URL or demo.
@@ -28,25 +28,32 @@ def inspect(network: tyro.conf.Positional[str], verify: bool = False, json: bool
     else:
         _print_network(summary)
 
-    failed = [row["file"] for row in summary.get("checkpoints", []) if row["problem"]]
+    failed = [row["file"] for kind in ("checkpoints", "snapshots") for row in summary.get(kind, []) if row["problem"]]
     if verify and failed:
         raise StyleGANError(f"Not verified: {', '.join(failed)}.")
-    if verify and summary.get("checkpoints") == []:
+    if verify and summary.get("checkpoints") == [] and summary["set_aside"]:
         raise StyleGANError(f"Every checkpoint in {summary['path']} has been set aside as damaged.")
 
 
 def _print_folder(summary: dict[str, Any]) -> None:
     print(summary["path"])
-    scores = list(dict.fromkeys(name for row in summary["checkpoints"] for name in row["scores"]))
+    files = summary["checkpoints"] + summary["snapshots"]
+    scores = list(dict.fromkeys(name for row in files for name in row["scores"]))
     rows = [
-        (row["file"], _or_dash(row["step"]), _size(row["bytes"]), row["status"], *_scores(row, scores))
-        for row in summary["checkpoints"]
+        (row["file"], _or_dash(row["step"]), _size(row["bytes"]), row["status"], *_scores(row, scores)) for row in files
     ]
     rows += [(name, "-", "-", "set aside", *["-"] * len(scores)) for name in summary["set_aside"]]
     _print_table([("file", "step", "size", "status", *scores), *rows])
-    for row in summary["checkpoints"]:
+    if summary["snapshots"]:
+        print(f"Resume, with --go-back-to STEP: {_steps(summary['checkpoints'])}")
+        print(f"Sample or fine-tune, as RUN:STEP: {_steps(files)}")
+    for row in files:
         if row["problem"]:
             print(row["problem"])
+
+
+def _steps(rows: list[dict[str, Any]]) -> str:
+    return ", ".join(map(str, sorted({row["step"] for row in rows if row["bytes"]}))) or "none"
 
 
 def _print_network(summary: dict[str, Any]) -> None:

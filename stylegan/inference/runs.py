@@ -32,6 +32,7 @@ def scored_rows(network: str) -> list[Row]:
     path = Path(expand_home(network))
     path = (path if path.exists() else Path(_PIN.sub("", str(path)))).absolute()
     folder = path.parent if path.is_file() and path.suffix == ".pickle" else path
+    folder = folder.parent if folder.name in ("snapshots", "protected") else folder
     run = folder.parent if folder.name in _KINDS else path
     return History(run / "metrics.jsonl").scored()
 

@@ -19,7 +19,7 @@ class Gallery:
         self._folder = folder
         self._encoded: dict[tuple[str, int], str] = {}  # By name and time of change.
 
-    def previews(self, last_step: int, wanted: Collection[int]) -> dict[int, str]:
+    def previews(self, last_step: int, wanted: Collection[int] = ()) -> dict[int, str]:
         """File names by step, in order: those of the `wanted` steps, and a spread of the ones before them.
 
         Any after `last_step` are left from a killed start.

@@ -10,6 +10,7 @@ import pytest
 
 import stylegan
 from stylegan.checkpoint import CheckpointFile, read_checkpoint
+from stylegan.cli import main
 from stylegan.training.callbacks import checkpoint
 from tests import fake
 from tests.tiny import REPOSITORY
@@ -52,7 +53,7 @@ def test_a_resume_reads_its_checkpoint_once(fake_resumable, monkeypatch):
     assert scanned.count(20) == 1
 
 
-def test_every_step_on_the_reports_slider_can_be_sampled_and_fine_tuned(fake_workplace, caplog):
+def test_every_step_on_the_reports_slider_can_be_sampled_and_fine_tuned(fake_workplace, caplog, capsys):
     run = fake_workplace.run
     fake_workplace.train_here({"train.steps": 30, "log.preview_steps": 2, "checkpoint.snapshots": 5})
     page = (run / "report.html").read_text()
@@ -60,6 +61,9 @@ def test_every_step_on_the_reports_slider_can_be_sampled_and_fine_tuned(fake_wor
     assert len(kept) == page.count('alt="Step') == 5 and (kept[0], kept[-1]) == (2, 30)
     assert all(f'alt="Step {step}" data-use="sample"' in page for step in kept[:-1])
     assert 'alt="Step 30" data-use="resume or sample"' in page
+
+    assert main(["inspect", str(run)]) == 0
+    assert f"STEP: 30\nSample or fine-tune, as RUN:STEP: {', '.join(map(str, kept))}" in capsys.readouterr().out
 
     snapshot = read_checkpoint(f"{run}:2")
     assert "state_D" not in snapshot and stylegan.load(f"{run}:2").images([0]).shape == (1, 8, 8, 3)
