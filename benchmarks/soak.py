@@ -45,7 +45,7 @@ SETTINGS = {
 }
 LASTING = "full disk", "frozen store", "refusing store"
 ENDING = "SIGKILL", "SIGTERM", "deleted run folder"
-KINDS = *ENDING, *(*LASTING, "flipped byte") * 4
+KINDS = *ENDING, *(*LASTING, "flipped byte") * 6
 STEP_SECONDS = 0.15  # Steps as slow as a large model's, so that faults fall among the saves and not after thousands.
 # Trainers are forked from a process that has done the imports, but has not started JAX.
 PROCESSES = multiprocessing.get_context("forkserver")

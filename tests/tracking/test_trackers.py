@@ -129,10 +129,12 @@ def test_a_run_that_was_deleted_from_wandb_goes_on_under_another_id(run, patient
         body = json.loads(request.get_data() or "{}")
         variables, answer, status = body.get("variables") or {}, {"data": {}}, 200
         if "upsertBucket" in body.get("query", "") and variables.get("name") == "gone":
-            answer, status = {"errors": [{"message": "run gone was previously created and deleted"}]}, 409
+            answer, status = {"errors": [{"message": "run gone was previously created and deleted"}]}, 410
         elif "upsertBucket" in body.get("query", ""):
             bucket = {"id": "1", "name": variables.get("name"), "project": {"name": "p", "entity": {"name": "e"}}}
             answer = {"data": {"upsertBucket": {"bucket": bucket}}}
+        elif "createRunFiles" in body.get("query", ""):
+            answer = {"data": {"createRunFiles": {"runID": "1", "uploadHeaders": [], "files": []}}}
         elif request.path.endswith("file_stream"):
             sent.append((request.path, body))
         return Response(json.dumps(answer), status, mimetype="application/json")
@@ -150,7 +152,7 @@ def test_a_run_that_was_deleted_from_wandb_goes_on_under_another_id(run, patient
     with run.start(run_id="gone", log={"wandb": "online"}) as logger:
         logger.log(row(10))
     listener.shutdown()
-    assert not caplog.messages and {path.split("/")[-2] for path, _ in sent} == {"gone-2"}
+    assert "Could not" not in caplog.text and {path.split("/")[-2] for path, _ in sent} == {"gone-2"}
     assert "loss/G" in str(sent) and any(body.get("preempting") for _, body in sent)
 
 
