@@ -4,6 +4,7 @@
 
 It trains the quickstart, whose short steps make any overhead count most. The trainer, with its data, logs, previews
 and checkpoints, takes turns with a loop of bare steps on one batch.
+Any further flag goes to the trainer.
 """
 
 import argparse
@@ -28,11 +29,11 @@ from stylegan.gan.step import TrainingStep
 from stylegan.training.resolved_config import resolve
 
 
-def run_trainer(folder: Path, steps: int, trained: float = 0) -> tuple[float, float]:
+def run_trainer(folder: Path, steps: int, flags: list[str], trained: float = 0) -> tuple[float, float]:
     """Train up to `steps`. Returns the seconds until training began, and `trained` plus those of training."""
     command = [sys.executable, "-m", "stylegan", "train", "--config", "quickstart", "--run_dir", str(folder)]
     started = time.time()
-    subprocess.run([*command, "--train.steps", str(steps)], check=True, stderr=subprocess.DEVNULL)
+    subprocess.run([*command, *flags, "--train.steps", str(steps)], check=True, stderr=subprocess.DEVNULL)
     last_row = json.loads((folder / "metrics.jsonl").read_text().splitlines()[-1])
     until_last_row = (folder / "metrics.jsonl").stat().st_mtime - started
     return until_last_row - (last_row["time"] - trained), last_row["time"]
@@ -64,13 +65,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--steps", type=int, default=250, help="in each turn")
-    options = parser.parse_args()
+    options, flags = parser.parse_known_args()
     with tempfile.TemporaryDirectory() as scratch:
         os.environ["STYLEGAN_CACHE"], folder = scratch, Path(scratch) / "run"
-        cold, trained = run_trainer(folder, options.steps)
+        cold, trained = run_trainer(folder, options.steps, flags)
         bare, restarts, ratios = bare_loop(), [], []
         for turn in range(2, options.rounds + 2):
-            wait, total = run_trainer(folder, turn * options.steps, trained)
+            wait, total = run_trainer(folder, turn * options.steps, flags, trained)
             restarts.append(wait)
             ratios.append((total - trained) / bare(options.steps))
             trained = total

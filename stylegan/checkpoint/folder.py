@@ -151,11 +151,9 @@ class Folder:
             problems = [str(error) for error in search.damaged.values()]
             problems += [f"{self.store.locate(name)} was set aside as damaged." for name in self.set_aside_names()]
             if problems:
-                is_foreign = any(isinstance(error, ForeignFileError) for error in search.damaged.values())
                 advice = "Put a good copy there, use another folder, or ask to start over."
-                advice = (
-                    "Use another folder, or to read such a file as a network, name the file." if is_foreign else advice
-                )
+                if any(isinstance(error, ForeignFileError) for error in search.damaged.values()):
+                    advice = "Use another folder, or to read such a file as a network, name the file."
                 raise DamagedCheckpointError(
                     "\n  ".join([f"No checkpoint in {self.store.root} is good. {advice}", *problems])
                 )

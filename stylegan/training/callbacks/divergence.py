@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 
 MOST_SKIPS_IN_A_ROW = 8
 MOST_WILD_STEPS = 8
-_WILD = 1e3  # for a loss or a mean logit. docs/checkpoints.md gives those of healthy runs.
+_WILD = 1e3  # for a loss or a mean logit. docs/going-back.md gives those of healthy runs.
 _WILD_FOR_ANY_LOSS = 1e6  # One from Python, such as Wasserstein's, has a scale of its own.
 _STEPS_BETWEEN_LOOKS = 10  # Each waits for the devices.
 _STEPS_TO_CALM_DOWN = 16
@@ -126,14 +126,16 @@ class Divergence(Callback):
         return f"To {where} {how}, run this once:\n  {run.command.going_back(run.config, step, values)}"
 
     def _checkpoint_up_to(self, step: int) -> tuple[int, dict[str, Any] | None]:
-        """The newest whole one and its config. If the store cannot say, `step` is the best guess."""
+        """The newest whole one and its config. If the store cannot say, the events have to."""
         checkpoints = self.run.dir.checkpoints
         with contextlib.suppress(StyleGANError):
             checkpoints.wait()
         try:
             present = checkpoints.steps()
         except StyleGANError:
-            return step, None
+            changes = [each for each in self.run.dir.record.events.of("change")[::-1] if each["step"] >= step]
+            before = {key: values["before"] for change in changes for key, values in change["values"].items()}
+            return step, keys.values_of(self.run.config) | before
         for each in sorted(present, key=lambda each: (each > step, abs(step - each))) if step else ():
             with contextlib.suppress(StyleGANError):
                 if saved := checkpoints.peek(["config"], each):

@@ -40,6 +40,7 @@ class Log(Callback):
             loss_at_chance=loss_at_chance(run.step_config.loss),
         )
         run.run_id = self._open.enter_context(self._logger).run_id
+        self._open.callback(lambda: setattr(self._logger, "exit_status", run.exit_status))
         if run.changes:
             self._logger.changed(run.changes)
         run.interval.begin(run.state.statistics)
@@ -73,7 +74,6 @@ class Log(Callback):
         self._logger.saved()
 
     def on_end(self, step: int, outcome: Outcome) -> None:
-        self._logger.exit_status = self.run.exit_status
         self._open.close()
 
     def sync(self) -> None:
