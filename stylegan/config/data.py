@@ -59,6 +59,8 @@ class DataConfig(Section):
     """The table's column of file names, the parquet column of images, or the extension of a shard's images."""
     class_level: Annotated[int, Field(ge=1, le=64)] | None = None
     """The level of folders that are the classes, where 1 is the first that divides the images. By default found."""
+    legacy: bool | None = None
+    """Find the labels and the range as version 0.1.0 did. By default only in a run that began with that version."""
     tfds_split: str = "train"
     """The split of a tfds:NAME data set, such as train+test or train[:1000]."""
     tfds_dir: str | None = None

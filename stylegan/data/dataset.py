@@ -18,7 +18,7 @@ from stylegan.data.limits import refusing_past_memory
 from stylegan.data.report import Report
 from stylegan.data.sources import Source, open_source
 from stylegan.data.target import choose_target
-from stylegan.data.values import NOMINAL, Storage
+from stylegan.data.values import NOMINAL, Storage, spanning
 from stylegan.errors import InputError, StyleGANError
 
 _TRIED_IMAGES = 16
@@ -99,8 +99,13 @@ def _read_all(source: Source, target: Target, cache: PixelCache, report: Report)
     found: dict[int, Entry] = {}
 
     def use(index: int, entry: Entry) -> None:
-        found[index] = entry
-        report.use(index, entry.traits)
+        storage, seen = entry.traits.values.storage, entry.traits.values.range
+        nominal, is_strict = NOMINAL[storage], report.config.legacy and report.config.range is None
+        if is_strict and storage <= Storage.FLOAT_FILE and spanning([seen, nominal]) != nominal:
+            report.skip(index, f"its values run from {seen}, outside {nominal}, and data.range is not set")
+        else:
+            found[index] = entry
+            report.use(index, entry.traits)
 
     def decode_if_new(content: Content) -> tuple[bytes, Decoded | None]:
         digest = digest_of(content, target)

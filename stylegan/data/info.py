@@ -62,10 +62,6 @@ class DatasetInfo:
             )
         renamed = self.vector_names and saved.vector_names and self.vector_names != saved.vector_names
         if renamed or self.label_dim != saved.label_dim or (saved.count and self.class_names != saved.class_names):
-            if (
-                saved.count and saved.class_names and saved.range is None
-            ):  # Its release knew of no tables, and of fewer splits.
-                advice += " If its classes were folders, name their level in data.class_level."
             raise InputError(
                 f"The run was trained with {saved._labels()}, but the data now has {self._labels()}."
                 f"{self._class_changes(saved)} {advice}"

@@ -15,7 +15,7 @@ from stylegan.console import progress
 from stylegan.data.decoding import Header, Target, UnreadableImageError, read_header, read_values
 from stylegan.data.report import nothing_usable
 from stylegan.data.sources import Source
-from stylegan.data.values import NOMINAL, Range, Ranges, Storage, default_range, own_range, spanning
+from stylegan.data.values import NOMINAL, Range, Ranges, Storage, default_range, legacy_range, own_range, spanning
 from stylegan.io.atomic import write_atomically
 from stylegan.locations import cache_dir
 
@@ -33,7 +33,7 @@ def choose_target(source: Source, config: DataConfig, *, write_cache: bool = Fal
     else:
         width, height = parse_size(config.resolution)
     channels = config.channels or (1 if all(header.grey for header in headers()) else 3)
-    ranges = _remembered(source, config.range, lambda: _ranges(source, config.range, headers()), write_cache)
+    ranges = _remembered(source, config, lambda: _ranges(source, config, headers()), write_cache)
     return Target(width, height, channels, config.fit, config.background, ranges)
 
 
@@ -68,8 +68,9 @@ def _halved_to(most: int | None, width: int, height: int) -> tuple[int, int]:
     return width, height
 
 
-def _ranges(source: Source, setting: str | None, headers: list[Header]) -> Ranges:
+def _ranges(source: Source, config: DataConfig, headers: list[Header]) -> Ranges:
     """`data.range` is meant for the deep images, and for 8-bit ones only where there are no others."""
+    setting, unset_range = config.range, legacy_range if config.legacy else default_range
     ranges, has_deep = list(NOMINAL), any(header.storage for header in headers)
     if setting not in (None, "auto"):
         given = Range(*parse_range(setting))
@@ -77,7 +78,7 @@ def _ranges(source: Source, setting: str | None, headers: list[Header]) -> Range
         has_deep = has_deep or NOMINAL[Storage.BYTE].clips(given)
     elif setting or any(header.needs_measuring for header in headers):
         for storage, seen in _measure(source).items():
-            ranges[storage] = own_range(seen) if setting else default_range(seen, storage)
+            ranges[storage] = own_range(seen) if setting else unset_range(seen, storage)
     if has_deep:
         ranges[Storage.BYTE] = NOMINAL[Storage.BYTE]
     return tuple(ranges)
@@ -95,9 +96,9 @@ def _measure(source: Source) -> dict[Storage, Range]:
     return seen
 
 
-def _remembered(source: Source, setting: str | None, choose: Callable[[], Ranges], write_cache: bool) -> Ranges:
+def _remembered(source: Source, config: DataConfig, choose: Callable[[], Ranges], write_cache: bool) -> Ranges:
     """So that a restart on the same files reads none of them."""
-    key = xxhash.xxh3_128(f"{setting} {NOMINAL}".encode())
+    key = xxhash.xxh3_128(f"{config.range} {bool(config.legacy)} {NOMINAL}".encode())
     for index in range(len(source.names)):
         key.update(source.stamp(index).encode(errors="surrogatepass"))
     path = cache_dir("ranges") / f"{key.hexdigest()}.json"

@@ -103,6 +103,13 @@ def default_range(seen: Range, storage: Storage) -> Range:
     return usual
 
 
+def legacy_range(seen: Range, storage: Storage) -> Range:
+    """The same under `data.legacy`: a file has its nominal range, and an array the first usual one, however flat."""
+    if storage <= Storage.FLOAT_FILE:
+        return NOMINAL[storage]
+    return next((candidate for candidate in USUAL if not candidate.clips(seen)), own_range(seen))
+
+
 def to_levels(samples: NDArray[Any], black_to_white: Range) -> NDArray[np.uint8]:
     black, white = black_to_white
     # Fingerprints hold the rounding of float32, which cannot tell apart the values of every other range.

@@ -101,6 +101,7 @@ def _data_for(architecture: Architecture, trained: dict[str, Any], data: DataCon
         if given.get(key, value) != value:
             raise InputError(f"--{key} is {given[key]}, but the generator's images have {value}. Leave it out.")
     inherited = {key: value for key, value in trained.items() if key in DataConfig.model_fields}
+    inherited.setdefault("legacy", "path" in trained)  # Only a run of version 0.1.0 lacks it.
     return DataConfig.model_validate(inherited | given | shape | {"labels": None if architecture.label_dim else False})
 
 

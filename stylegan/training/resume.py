@@ -147,6 +147,7 @@ class ResumeSource:
 def saved_values(config: Mapping[str, Any]) -> dict[str, Any]:
     """A checkpoint's config by `section.key`, with the default for a key that is newer than it."""
     defaults = {key: field.default for key, field in keys.KEYS.items() if not field.is_required()}
+    defaults["data.legacy"] = True  # Only version 0.1.0 lacks it.
     return defaults | without_secrets(keys.flatten(config))
 
 

@@ -82,6 +82,7 @@ def test_a_key_names_a_table_and_its_columns(folder, tmp_path):
         ("file_name,labels\na.png,cat|dog\nb.png,dog\nc.png,", {}),
         ('file_name,labels\na.png,"dog, cat"\nb.png,dog\nc.png,', {"label_separator": ","}),
         ("file_name,labels\na.png,\"['cat', 'dog']\"\nb.png,['dog']\nc.png,[]", {}),
+        ("file_name,labels\na.png,['cat' 'dog']\nb.png,['dog']\nc.png,[]", {}),
         ("file_name,label\na.png,cat\nb.png,dog\na.png,dog\nc.png,", {}),
         ("file_name,cat,dog\na.png,1,1\nb.png,0,1\nc.png,0,0", {}),
         ("file_name;cat;dog\na.png;TRUE;TRUE\nb.png;FALSE;TRUE\nc.png;FALSE;FALSE", {}),
@@ -92,6 +93,11 @@ def test_a_key_names_a_table_and_its_columns(folder, tmp_path):
 def test_several_labels_an_image_make_a_vector(labelled, text, keys):
     dataset = labelled(text, **keys)
     assert dataset.labels(range(3)).tolist() == [[1, 1], [0, 1], [0, 0]] and dataset.info.vector_names == ("cat", "dog")
+
+
+def test_a_quoted_name_in_a_list_stays_whole(labelled):
+    text = 'file_name,labels\na.png,["traffic light"]\nb.png,"[""cat, wild""]"\nc.png,["dog"]'
+    assert classes(labelled(text)) == ["traffic light", "cat, wild", "dog"]
 
 
 def test_real_vectors_are_kept_for_sampling(labelled):

@@ -1,12 +1,14 @@
 """What a run shows and keeps of its data."""
 
+import shutil
+
 import numpy as np
 import pytest
 
 import stylegan
 from stylegan.checkpoint import read_checkpoint
-from stylegan.errors import InputError
 from stylegan.training.trainer import Trainer
+from tests.training.workplace import REPOSITORY
 
 
 def test_the_real_images_can_be_seen_before_compilation_begins(fake_workplace, monkeypatch):
@@ -33,10 +35,14 @@ def test_a_checkpoint_keeps_the_range_and_real_label_vectors(fake_workplace):
     np.testing.assert_array_equal(generator.w([3]), generator.w([3], label=saved["label_sample"][3]))
 
 
-def test_a_run_whose_classes_were_folders_that_now_count_as_splits_resumes_with_their_level(fake_workplace):
-    for name, split in ("daisy", "train2017"), ("rose", "val2017"):
-        (fake_workplace.path / "images" / name).rename(fake_workplace.path / "images" / split)
-    fake_workplace.train_here({"train.steps": 1, "data.class_level": 1})
-    with pytest.raises(InputError, match=r"data\.class_level"):
-        fake_workplace.train_here({"train.steps": 2})
-    assert fake_workplace.train_here({"train.steps": 2, "data.class_level": 1}).step == 2
+def test_a_run_of_the_first_release_goes_on_reading_its_data_as_that_did(fake_workplace, caplog):
+    shutil.copytree(REPOSITORY / "tests/fixtures/format1/run", fake_workplace.run)
+    images = fake_workplace.path / "images"
+    rows = (f"{file.relative_to(images)},{number % 3}\n" for number, file in enumerate(images.glob("*/*")))
+    (images / "metadata.csv").write_text("file_name,label\n" + "".join(rows))
+    for steps in 8, 9:
+        assert fake_workplace.train_here({"train.steps": steps}).step == steps
+    assert "Since the checkpoint was saved" not in caplog.text
+
+    fake_workplace.train_here({"train.steps": 1}, go_back_to=0)
+    assert read_checkpoint(fake_workplace.checkpoint(1))["dataset"]["class_names"] == ["0", "1", "2"]

@@ -16,9 +16,11 @@ log = logging.getLogger(__name__)
 # NVIDIA's tool and FFHQ fill folders such as 00000 in turn, and cameras fill ones such as 100APPLE.
 _OVERFLOW_FOLDER = re.compile(r"[0-9]{5}|[1-9][0-9]{2}[A-Z_][A-Z0-9_]{4}")
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[^\W\dA-Z_]+")
-_SPLITS = frozenset(
-    {"train", "training", "trainval", "val", "valid", "validation", "test", "testing", "dev", "eval", "pred"}
-    | {"holdout", "unlabeled", "unlabelled", "trainset", "testset", "valset"}
+_LEGACY_SPLITS = frozenset({"train", "training", "val", "valid", "validation", "test", "testing"})
+_SPLITS = (
+    _LEGACY_SPLITS
+    | {"trainval", "dev", "eval", "pred", "holdout"}
+    | {"unlabeled", "unlabelled", "trainset", "testset", "valset"}
 )
 _WRAPPERS = frozenset(
     {"image", "images", "img", "imgs", "jpeg", "jpg", "png", "photos", "pictures", "data", "dataset", "files"}
@@ -33,7 +35,8 @@ Folders = tuple[str, ...]
 def folder_labels(names: Sequence[str], shown: str, config: DataConfig) -> Labels:
     """Each image's class is its outermost folder, below any that wrap the images or that name a split."""
     paths, level = _folders(names), config.class_level
-    depths = dict.fromkeys(paths, level - 1) if level else _class_depths(set(paths))
+    find_depths = _legacy_depths if config.legacy else _class_depths
+    depths = dict.fromkeys(paths, level - 1) if level else find_depths(set(paths))
     class_of = {path: path[depth] for path, depth in depths.items() if depth < len(path)}
     classes, required = set(class_of.values()), bool(config.labels or level)
     if len(classes) < 2 or (not required and all(map(_OVERFLOW_FOLDER.fullmatch, classes))):
@@ -53,7 +56,7 @@ def folder_labels(names: Sequence[str], shown: str, config: DataConfig) -> Label
             "give only the folder that holds them."
         )
         return no_labels(len(names))
-    if not level and (doubt := _doubt(depths, classes, len(names))):
+    if not (level or config.legacy) and (doubt := _doubt(depths, classes, len(names))):
         log.warning(
             f"The folders {listed(sorted(classes))} of {shown} are taken as classes, but {doubt}. Give a folder "
             "further in, choose the level of the classes with data.class_level, or set data.labels to false."
@@ -84,6 +87,11 @@ def _class_depths(paths: Collection[Folders]) -> dict[Folders, int]:
     classes = {name for parent in holds_classes for name in children[parent] if len(parent) == 1}
     holds_classes |= {parent for parent, names in children.items() if len(parent) == 1 and names <= classes & _SPLITS}
     return {path: next((n for n in range(len(path)) if path[:n] in holds_classes), len(path)) for path in paths}
+
+
+def _legacy_depths(paths: Collection[Folders]) -> dict[Folders, int]:
+    """The same under `data.legacy`, which passes over one level at most."""
+    return dict.fromkeys(paths, int(all(path[0].lower() in _LEGACY_SPLITS for path in paths if path)))
 
 
 def _words(name: str) -> set[str]:

@@ -23,6 +23,7 @@ _LABEL_COLUMNS = (
 _NO_LABEL = re.compile(r"|unnamed\d+|index|id|split|url|width|height|.*(text|captions?|prompt|description|path|name)")
 _NUMBER = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?")
 _DECIMAL_COMMA = re.compile(r"[-+]?[0-9][0-9. ]*,[0-9]+([eE][-+]?[0-9]+)?")
+_QUOTED = re.compile(r"""(['"])(.*?)\1""")
 _TYPESET_DIGITS = str.maketrans("−０１２３４５６７８９", "-0123456789")
 _MISSING = frozenset({"", "N/A", "n/a", "#N/A", "NA", "NaN", "nan", "NULL", "null"})
 _TRUTH = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
@@ -163,11 +164,17 @@ def _cells(table: Table, column: str) -> list[Cell]:
 
 def _cell(value: Any) -> Cell:
     if isinstance(value, str) and (text := value.strip()).startswith("[") and text.endswith("]"):
-        # A list as pandas and NumPy write one in a CSV file.
-        value = [item.strip(" '\"") for item in text[1:-1].split("," if "," in text or "'" in text else None)]
+        value = _items(text[1:-1].strip())
     if isinstance(value, list):
         return [item for item in map(_scalar, value) if item is not None]
     return _scalar(value)
+
+
+def _items(text: str) -> list[str]:
+    """Of a list as Python, JSON or NumPy writes one in a CSV cell. NumPy puts no commas between them."""
+    if text.startswith(("'", '"')):
+        return [quoted[2] for quoted in _QUOTED.finditer(text)]
+    return [item.strip(" '\"") for item in text.split("," if "," in text else None)]
 
 
 def _scalar(value: Any) -> float | str | None:

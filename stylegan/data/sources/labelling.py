@@ -38,7 +38,8 @@ def find_labels(tree: Tree, names: Sequence[str], others: Sequence[File], config
     if config.label_table:
         found = _from_named_table(config.label_table, tree, names, config)
     elif not config.class_level:
-        found = _from_dataset_json(tree, names, others) or _from_metadata(tree, names, others, config)
+        found = _from_dataset_json(tree, names, others)
+        found = found or (None if config.legacy else _from_metadata(tree, names, others, config))
         found = found or (_from_sidecars(tree, names, others, config) if tree.is_tar else None)
     if found:
         return found
