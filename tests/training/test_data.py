@@ -8,7 +8,7 @@ import pytest
 import stylegan
 from stylegan.checkpoint import read_checkpoint
 from stylegan.training.trainer import Trainer
-from tests.training.workplace import REPOSITORY
+from tests.tiny import REPOSITORY
 
 
 def test_the_real_images_can_be_seen_before_compilation_begins(fake_workplace, monkeypatch):
