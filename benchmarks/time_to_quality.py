@@ -27,7 +27,7 @@ from stylegan.metrics.extraction import Extractor
 from stylegan.training.resolved_config import resolve
 
 _OF_BOTH = "model.", "data.", "train.batch", "run_dir", "seed", "checkpoint."
-_BASELINE_MARKS = 8
+_POINTS_A_CURVE = 8
 
 
 class Stopwatch(stylegan.Callback):
@@ -83,7 +83,7 @@ def curve(name: str, run: Path, period: int, score: Scorer) -> list[Point]:
     seconds = np.cumsum(np.diff([0, *steps]) * [row.get("seconds/step", 0) for row in rows])
     kept = [index for index, step in enumerate(steps) if step % period == 0 or step == steps[-1]]
     points = []
-    for index in sorted(kept[:: -max(len(kept) // _BASELINE_MARKS, 1)]):
+    for index in sorted(kept[:: -max(len(kept) // _POINTS_A_CURVE, 1)]):
         if not (file := run / f"scores-{steps[index]}.json").exists():
             images = stylegan.load(f"{run}:{steps[index]}").images(range(quality.SAMPLES), noise_mode="random")
             file.write_text(json.dumps(score(images)))

@@ -1,0 +1,36 @@
+"""The benchmark's judge catches a copier and a collapse, and a lucky dip does not count as reaching the target."""
+
+import importlib
+
+import numpy as np
+import pytest
+
+from tests.tiny import REPOSITORY
+
+
+@pytest.fixture
+def benchmark_module(monkeypatch):
+    monkeypatch.syspath_prepend(REPOSITORY / "benchmarks")
+    return importlib.import_module
+
+
+def test_copies_and_a_collapse_show_beside_a_good_kid(benchmark_module):
+    held_out, training, unseen = np.random.default_rng(0).standard_normal((3, 200, 8))
+    judge = benchmark_module("quality").Judge(held_out, training)
+    honest, copier, collapsed = map(judge, (unseen, training + 0.01, unseen[:4].repeat(50, axis=0)))
+    assert honest["copies"] < 0.05 and honest["recall"] > 0.8
+    assert copier["copies"] == 1 and abs(copier["kid"]) < 0.05
+    assert collapsed["recall"] == 0
+
+
+def test_the_target_is_the_best_baselines_last_kid_and_must_be_kept(benchmark_module, tmp_path):
+    module = benchmark_module("quality_report")
+    kids = {"fast": (4, 7, 5, 3), "poor": (9, 9, 9, 8), "tuned": (9, 7, 2, 5)}
+    points = [
+        module.Point(name, kimg, kimg * (10 if name == "fast" else 30), kid, 0, 0, 0)
+        for name, curve in kids.items()
+        for kimg, kid in enumerate(curve, 1)
+    ]
+    text = module.report(points, {"fast": np.zeros((20, 8, 8, 1), np.uint8)}, tmp_path)
+    assert text.endswith("`fast` has the last KID of `tuned` from 3 kimg on, in 25% of its time.")
+    assert {path.name for path in tmp_path.iterdir()} == {"curves.png", "samples.png"}
