@@ -119,8 +119,8 @@ def _results(runs: Sequence[_Run], scores: Sequence[str]) -> dict[str, list[str]
 
 
 def _differences(runs: Sequence[_Run]) -> dict[str, list[str]]:
-    values = {key: [keys.shown(run.config[key]) for run in runs] for key in runs[0].config if key != "run_dir"}
-    return {key: each for key, each in values.items() if len(set(each)) > 1}
+    values = {key: [run.config[key] for run in runs] for key in runs[0].config if key != "run_dir"}
+    return {key: list(map(keys.shown, each)) for key, each in values.items() if each.count(each[0]) < len(each)}
 
 
 def _charts(runs: dict[str, _Run], metrics: Sequence[str], axis: str, unit: float) -> list[str]:

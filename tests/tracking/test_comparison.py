@@ -59,6 +59,7 @@ def test_runs_of_one_name_a_run_of_the_first_release_and_one_that_has_not_begun(
     Path("runs/a/metrics.jsonl").unlink()
     text = compare("runs/a", "old/a").text
     assert "runs/a old/a" in text and "Steps 0 7" in text
+    assert "consistency_weight" not in text  # A default of 1000 is no other than a stored 1000.0.
 
 
 @pytest.mark.parametrize(
