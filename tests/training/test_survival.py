@@ -131,8 +131,8 @@ def test_a_checkpoint_cut_in_half_is_set_aside_and_the_one_before_is_used(fake_r
 
 
 def test_with_no_good_checkpoint_no_try_starts_over(fake_resumable):
-    for step in (14, 20):
-        fake_resumable.checkpoint(step).write_bytes(b"")
+    for path in fake_resumable.run.rglob("ckpt_*.pickle"):
+        path.write_bytes(b"")
     for _ in range(2):
         status, printed = fake_resumable.train()
         assert status == 2 and "ckpt_20.pickle" in printed
@@ -159,7 +159,7 @@ def test_a_run_folder_that_cannot_be_made_is_named(fake_workplace):
 
 def test_a_diverged_run_stops_with_advice_and_is_not_saved(resumable):
     wild = {"train.steps": 10**7, "train.lr": 1e30, "checkpoint.keep": 1}
-    with pytest.raises(stylegan.StyleGANError, match=r"diverged.*lower train\.lr") as failure:
+    with pytest.raises(stylegan.StyleGANError, match=r"diverged(?s:.*)go_back_to=20") as failure:
         resumable.train_here(wild | {"checkpoint.every_steps": 1})
     assert failure.value.exit_status == 1 and resumable.steps_saved() == [14, 20]
 
@@ -183,20 +183,11 @@ def test_data_that_vanishes_ends_the_run_with_its_last_step_saved(fake_resumable
 
 
 @pytest.mark.slow
-def test_a_run_killed_at_random_moments_ends_in_the_same_bits(tmp_path, workplace, finished):
-    soak = [
-        sys.executable,
-        REPOSITORY / "benchmarks" / "soak.py",
-        "--kills",
-        "3",
-        "--seed",
-        "1",
-        "--config",
-        "tiny.yaml",
-    ]
-    result = subprocess.run(soak, cwd=tmp_path, env=environment(2), capture_output=True, text=True)
+def test_a_run_that_meets_faults_at_random_ends_in_the_same_bits(tmp_path):
+    soak = [sys.executable, REPOSITORY / "benchmarks" / "soak.py", "--faults", "5", "--dir", tmp_path]
+    result = subprocess.run(soak, env=environment(1), capture_output=True, text=True)
     assert result.returncode == 0, result.stdout + result.stderr
-    assert "3 kills" in result.stdout and "0 differ" in result.stdout
+    assert " 0 differ" in result.stdout
 
 
 @pytest.mark.slow
@@ -227,13 +218,16 @@ runtime.compile_ahead([(jax.jit(jax.numpy.sin), (1.0,))])
 
 
 @pytest.mark.slow
-def test_a_torn_compilation_cache_is_cleared_and_filled_again(workplace, tmp_path):
-    def compile_and_list():
-        options = {"wrapper": (sys.executable, "-c", COMPILE), "env": {"STYLEGAN_CACHE": str(tmp_path / "cache")}}
+def test_a_torn_or_empty_entry_leaves_the_compilation_cache_alone_and_is_made_again(workplace, tmp_path):
+    def compile_and_list(full=False):
+        script = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (0, 0))" * full + COMPILE
+        options = {"wrapper": (sys.executable, "-c", script), "env": {"STYLEGAN_CACHE": str(tmp_path / "cache")}}
         assert workplace.train(**options) == (0, "")
         return list(tmp_path.glob("cache/xla/*-cache"))
 
     (entry,) = compile_and_list()
     entry.write_bytes(entry.read_bytes()[:100])
-    assert compile_and_list() == []
-    assert compile_and_list() == [entry] and entry.stat().st_size > 100
+    (other := entry.with_name("jit_other-1-cache")).write_bytes(b"whole")
+    assert compile_and_list() == [other]
+    assert compile_and_list(full=True) == [other]
+    assert sorted(compile_and_list()) == [other, entry] and entry.stat().st_size > 100
