@@ -59,7 +59,7 @@ def _seeds(studio: Studio, page: Page, on_load: Any) -> None:
     def choose(tile: gr.SelectData) -> tuple[Any, None]:
         return tile.index, None
 
-    shared = [page.step, page.first_seed, *page.truncation]
+    shared: list[Any] = [page.step, page.first_seed, *page.truncation]
     gr.on(
         [on_load, *(control.change for control in shared)],
         draw,
@@ -82,7 +82,7 @@ def _snapshots(studio: Studio, page: Page, on_load: Any) -> None:
         if wanted != step and not follows:
             gr.Info(f"The run no longer keeps step {step:,}. This is the nearest, step {wanted:,}.")
         # A value is sent only if it changes, since the user may be choosing one just now.
-        return steps, gr.update(choices=step_choices(steps), **({} if wanted == step else {"value": wanted}))
+        return steps, gr.update(choices=step_choices(steps)) | ({} if wanted == step else {"value": wanted})
 
     def move(by: int, known: dict[int, str], step: int) -> tuple[int, bool]:
         steps = list(known)
@@ -111,8 +111,8 @@ def _photo(studio: Studio, page: Page, on_load: Any) -> None:
         if not upload:
             raise InputError("Upload a photo first.")
         photo, target = studio.project(step, Path(upload), label, space, steps, progress)
-        unchanged = {page.mix_seed: None, **dict.fromkeys(page.amounts, 0)}
-        return {page.target: render("target", target), page.photo: photo} | unchanged
+        unchanged: dict[Any, Any] = {page.mix_seed: None, **dict.fromkeys(page.amounts, 0)}
+        return {page.target: render("target", target), page.photo: photo, **unchanged}
 
     inputs = [page.step, page.upload, page.label, page.space, page.num_steps]
     outputs = [page.target, page.photo, page.mix_seed, *page.amounts]

@@ -81,7 +81,9 @@ class Studio:
     def warm_up(self) -> None:
         """Compile now, so that no move of a slider waits for that."""
         generator = self._generator(self.first_step)
-        generator.synthesise(generator.edit(generator.w([0]), 0, 1))
+        w = generator.edit(generator.w([0]), 0, 1)
+        generator.synthesise(w)
+        model_of(generator).synthesise_one(w)
 
     def steps(self) -> dict[int, str]:
         """The snapshots that there are now, each with its first score if it has any."""
@@ -99,7 +101,7 @@ class Studio:
         record = view.steering(generator.num_styles).record(generator, network, [] if view.photo else [view.seed])
         return Picture(
             name=Path(view.photo["name"]).stem if view.photo else f"seed{view.seed:04d}",
-            png=images.encode_png(generator.synthesise(w)[0], record),
+            png=images.encode_png(model_of(generator).synthesise_one(w), record),
             styles=encode_projected(w),
             commands=view.commands(network, generator.num_styles),
         )

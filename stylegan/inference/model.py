@@ -10,10 +10,12 @@ import numpy as np
 
 from stylegan import parallel
 from stylegan.config.schema import Precision
+from stylegan.images import to_pixels
 from stylegan.inference.arguments import Label, NoiseMode, checked_labels, one_hot
-from stylegan.inference.sampler import WEIGHTS, Sampler
+from stylegan.inference.sampler import WEIGHTS, Sampler, apply_synthesis
 from stylegan.networks.architecture import Architecture
 from stylegan.networks.compute import Compute
+from stylegan.networks.generator import Generator
 
 log = logging.getLogger(__name__)
 
@@ -118,6 +120,10 @@ class Model:
         for rows in slices(len(w), self.sampler.batch):
             yield self.sampler.synthesise(self._weights, w[rows], self._noise(noise_mode, seeds[rows]))
 
+    def synthesise_one(self, w: np.ndarray) -> np.ndarray:
+        """[1, styles, w_dim] to uint8 [H, W, C], without the wait for a whole batch. It may round differently."""
+        return np.asarray(_synthesise_one(self.sampler.network, self.params, w))
+
     def _noise(self, mode: NoiseMode, seeds: np.ndarray) -> list[np.ndarray] | None:
         """Maps to use in place of the stored ones. A seed's noise is what it draws after its latent."""
         if mode == "const":
@@ -129,6 +135,11 @@ class Model:
         for source in sources:
             source.randn(self.architecture.z_dim)
         return [np.stack([source.randn(*shape) for source in sources]) for shape in shapes]
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _synthesise_one(network: Generator, params: dict[str, Any], w: np.ndarray) -> jax.Array:
+    return to_pixels(apply_synthesis(network, params, w))[0]
 
 
 def slices(count: int, size: int) -> Iterator[slice]:

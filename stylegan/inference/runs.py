@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from stylegan.checkpoint import read_checkpoint, summarize_folder
+from stylegan.checkpoint import kept_in, read_checkpoint
 from stylegan.errors import StyleGANError
 from stylegan.locations import expand_home
 from stylegan.tracking.history import SCORES, History, Row
@@ -21,10 +21,9 @@ def run_of(network: str) -> str | None:
 def steps_of(run: str) -> list[int]:
     """The steps that `RUN:STEP` opens, from the first. It is safe while the run trains."""
     try:
-        listing = summarize_folder(run, verify=False) or {}
-    except (StyleGANError, OSError):
+        return sorted({each.step for each in kept_in(run) if each.step is not None})
+    except StyleGANError:
         return []  # Loading it gives the reason.
-    return sorted({row["step"] for kind in _KINDS for row in listing.get(kind, []) if row["bytes"]})
 
 
 def scored_rows(network: str) -> list[Row]:

@@ -33,8 +33,8 @@ class _Run:
 
     def at(self, steps: Sequence[float], axis: str) -> list[float]:
         """`kimg` or `time` at those steps."""
-        known = [(0.0, 0.0), *_by_step(self.rows, axis)]
-        return np.interp(steps, *zip(*known, strict=True)).tolist()
+        known = np.array([(0.0, 0.0), *_by_step(self.rows, axis)])
+        return np.interp(steps, known[:, 0], known[:, 1]).tolist()
 
     def curve(self, metric: str, axis: str, unit: float) -> Points:
         points = _by_step(self.scored if metric.startswith(SCORES) else self.rows, metric)

@@ -9,6 +9,7 @@ import pytest
 
 import stylegan
 from stylegan import parallel
+from stylegan.inference.generator import model_of
 from stylegan.inference.sampler import WEIGHTS, Sampler
 from stylegan.networks.compute import Compute
 from tests.inference.pixels import distance
@@ -202,3 +203,7 @@ def test_a_bad_argument_is_explained(generator, message):
 def test_a_generator_without_labels_refuses_a_class(networks):
     with pytest.raises(stylegan.InputError, match="trained without labels"):
         networks["grey, no labels"].generator.images([1], label=0)
+
+
+def test_one_image_alone_is_that_of_a_batch(generator):
+    assert distance(model_of(generator).synthesise_one(generator.w([85])), generator.images([85])[0]) <= 1
