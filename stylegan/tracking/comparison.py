@@ -33,8 +33,8 @@ class _Run:
 
     def at(self, steps: Sequence[float], axis: str) -> list[float]:
         """`kimg` or `time` at those steps."""
-        known = [(0.0, 0.0), *_by_step(self.rows, axis)]
-        return np.interp(steps, *zip(*known, strict=True)).tolist()
+        known = np.array([(0.0, 0.0), *_by_step(self.rows, axis)])
+        return np.interp(steps, known[:, 0], known[:, 1]).tolist()
 
     def curve(self, metric: str, axis: str, unit: float) -> Points:
         points = _by_step(self.scored if metric.startswith(SCORES) else self.rows, metric)
@@ -119,8 +119,8 @@ def _results(runs: Sequence[_Run], scores: Sequence[str]) -> dict[str, list[str]
 
 
 def _differences(runs: Sequence[_Run]) -> dict[str, list[str]]:
-    values = {key: [keys.shown(run.config[key]) for run in runs] for key in runs[0].config if key != "run_dir"}
-    return {key: each for key, each in values.items() if len(set(each)) > 1}
+    values = {key: [run.config[key] for run in runs] for key in runs[0].config if key != "run_dir"}
+    return {key: list(map(keys.shown, each)) for key, each in values.items() if each.count(each[0]) < len(each)}
 
 
 def _charts(runs: dict[str, _Run], metrics: Sequence[str], axis: str, unit: float) -> list[str]:
