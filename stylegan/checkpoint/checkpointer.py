@@ -248,8 +248,8 @@ class Checkpointer:
                 return self._folder.at_step(_as_step(source), read)
             assert not isinstance(source, int)
             is_name = isinstance(source, str) and NAME.fullmatch(source)
-            if is_name and (file_name := self._folder.file_name(str(source))) in self._folder.store.names():
-                source = self._folder.store.locate(file_name)
+            if is_name and self._folder.file_name(str(source)) in self._folder.store.names():
+                return self._folder.named(str(source), read)
         return sources.resolve(source, read)
 
     def _change(self, action: Callable[[], None]) -> None:

@@ -127,7 +127,8 @@ class Folder:
 
     def snapshots(self) -> list[Entry]:
         """Oldest first. They can be sampled, but not resumed."""
-        steps = [int(match[1]) for match in map(_SNAPSHOT.fullmatch, self.store.names(SNAPSHOTS)) if match]
+        names = self.store.names(SNAPSHOTS) if self.prefix == DEFAULT_PREFIX else []
+        steps = [int(match[1]) for match in map(_SNAPSHOT.fullmatch, names) if match]
         return [Entry(snapshot_name(step), step, None) for step in sorted(steps)]
 
     def is_foreign(self, file_name: str) -> bool:

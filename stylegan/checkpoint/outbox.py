@@ -9,7 +9,7 @@ from typing import Any
 
 from stylegan.checkpoint.decoding import CheckpointFile
 from stylegan.checkpoint.errors import DamagedCheckpointError
-from stylegan.checkpoint.folder import UNKNOWN_STEP, Entry, Folder
+from stylegan.checkpoint.folder import Entry, Folder
 from stylegan.checkpoint.retention import Policy, Retention
 from stylegan.errors import StyleGANError, cause_of
 from stylegan.io.stores import Pieces, Store, pieces_of
@@ -36,7 +36,7 @@ class Outbox(Retention):
         super().__init__(Folder(remote), policy)
         self._local, self._preamble, self._timeout = Retention(Folder(local), policy), preamble, timeout
         self._local_lock, self._remote_lock = threading.Lock(), threading.Lock()
-        self._last_progress = 0.0
+        self._last_progress, self._owes_preamble = 0.0, False
         self._changed = threading.Condition()  # guards all that follows
         self._sender: threading.Thread | None = None
         self._asked = self._tried = 0  # Requests to send are numbered.
@@ -47,8 +47,8 @@ class Outbox(Retention):
         local = self._local.folder
         if local.entries():
             self._local.adopt(search := local.search(CheckpointFile.verify))
-            theirs = max((entry.step for entry in self.folder.entries()), default=UNKNOWN_STEP)
-            if search.found and search.found[0].step >= theirs:
+            theirs = self.folder.search(lambda file: None).found
+            if search.found and (not theirs or search.found[0].step >= theirs[0].step):
                 logger.info("Sending the checkpoints in %s to %s.", local.store.root, self._store.root)
             else:
                 self._local.start_over()
@@ -64,7 +64,8 @@ class Outbox(Retention):
             if not self._remote_lock.acquire(timeout=self._timeout):
                 raise
             try:
-                self._send_all(always_preamble=True)
+                self._owes_preamble = True
+                self._send_all()
                 super().add(file_name, tree)
             finally:
                 self._remote_lock.release()
@@ -74,6 +75,11 @@ class Outbox(Retention):
     def add_snapshot(self, step: int, pieces: Pieces) -> None:
         with self._local_lock:
             self._local.add_snapshot(step, pieces)
+        self._ask()
+
+    def send_preamble(self) -> None:
+        """In the background, without waiting for a checkpoint to go with it."""
+        self._owes_preamble = True
         self._ask()
 
     def poll(self) -> None:
@@ -142,16 +148,17 @@ class Outbox(Retention):
             logger.info("%s works again, and has every save.", self._store.root)
         return None
 
-    def _send_all(self, *, always_preamble: bool = False) -> None:
+    def _send_all(self) -> None:
         local = self._local.folder
         with contextlib.ExitStack() as stack:
             # An open file outlasts local rotation, and the preamble that follows covers all of these.
             with self._local_lock:
                 checkpoints = self._opened(local.entries()[::-1], stack)
                 snapshots = self._opened(local.snapshots(), stack)
-            if checkpoints or always_preamble:
+            if checkpoints or self._owes_preamble:
                 for _ in self._preamble(self._store):
                     self._progress()
+                self._owes_preamble = False
             for entry, file in checkpoints.items():
                 if self._is_whole(entry, file):
                     self.receive(entry.base_name, entry.step, self._pieces(file))

@@ -112,6 +112,9 @@ class Retention:
 
     def add_snapshot(self, step: int, pieces: Pieces) -> None:
         """Write a snapshot, and thin the series to what the policy allows."""
+        if any(entry.step == step and self.folder.is_foreign(entry.file_name) for entry in self.folder.snapshots()):
+            logger.warning("%s is another program's, so it stays.", self._store.locate(snapshot_name(step)))
+            return
         self._store.write(snapshot_name(step), pieces)
         with self._store.open(snapshot_name(step)) as file:
             room = int(self._policy.snapshot_bytes // file.seek(0, io.SEEK_END))
@@ -129,6 +132,12 @@ class Retention:
     def start_over(self) -> None:
         self.claim()
         self._supersede(self.folder.set_aside_names() + [entry.file_name for entry in self._oldest_first()])
+
+    def supersede_snapshots_after(self, step: int) -> None:
+        if later := [entry.file_name for entry in self.folder.snapshots() if entry.step > step]:
+            known = self._newest_step, self._sound
+            self._supersede(later)
+            self._newest_step, self._sound = known
 
     def _oldest_first(self) -> list[Entry]:
         return [*self.folder.snapshots(), *reversed(self.folder.entries())]

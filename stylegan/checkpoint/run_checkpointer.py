@@ -13,7 +13,7 @@ from stylegan.checkpoint.checkpointer import Checkpointer, Restored
 from stylegan.checkpoint.decoding import CheckpointFile
 from stylegan.checkpoint.encoding import encode
 from stylegan.checkpoint.errors import NonFiniteError
-from stylegan.checkpoint.folder import UNSENT, Folder, explaining_read_errors
+from stylegan.checkpoint.folder import UNSENT, Folder, despite_rotation, explaining_read_errors
 from stylegan.checkpoint.index import FORMAT_VERSION, Index
 from stylegan.checkpoint.outbox import Outbox, Preamble
 from stylegan.checkpoint.retention import Retention
@@ -45,27 +45,27 @@ class RunCheckpointer(Checkpointer):
         )
         self._unsent = stores.DiskStore(run_dir / UNSENT)
         self._outbox: Outbox | None = None
-        if not stores.is_remote(directory) and Path(directory).resolve().is_relative_to(run_dir.resolve()):
-            self._folder = Folder(self.store)
-            self._retention = Retention(self._folder, self._policy)
-        else:
+        self.is_elsewhere = (
+            stores.is_remote(directory) or Path(directory).resolve() != (run_dir / "checkpoints").resolve()
+        )
+        # Saves may also be left over from a `checkpoint.dir` that has since been unset.
+        if self.is_elsewhere or ((run_dir / UNSENT).is_dir() and self.has_unsent()):
             timeout = settings.timeout_seconds + _SLACK_SECONDS
+            preamble = preamble if self.is_elsewhere else lambda _: iter(())
             self._folder = Folder(stores.OverlaidStore(self._unsent, self.store))
             self._retention = self._outbox = Outbox(self.store, self._unsent, self._policy, preamble, timeout)
+        else:
+            self._folder = Folder(self.store)
+            self._retention = Retention(self._folder, self._policy)
         self._snapshot_writer = ThreadPoolExecutor(1, thread_name_prefix="snapshot writer")
         self._snapshot: Future[None] | None = None
         self._snapshot_failed = False
         self._is_restored = False
         self._peeked: tuple[Index, dict[str, Any]] | None = None
 
-    @property
-    def is_elsewhere(self) -> bool:
-        """Whether the checkpoints lie outside the run folder."""
-        return self._outbox is not None
-
     def has_unsent(self) -> bool:
         unsent = Folder(self._unsent)
-        return self.is_elsewhere and bool(unsent.entries() or unsent.snapshots())
+        return bool(despite_rotation(unsent.entries) or unsent.snapshots())
 
     def newest_stored(self) -> dict[str, Any] | None:
         """The index of the newest checkpoint that has reached its place: its entries, without their arrays."""
@@ -90,6 +90,14 @@ class RunCheckpointer(Checkpointer):
         """Send the saves that an earlier start could not."""
         if self._outbox:
             self._change(self._outbox.catch_up)
+
+    def send_record(self) -> None:
+        if self._outbox:
+            self._outbox.send_preamble()
+
+    def supersede_snapshots_after(self, step: int) -> None:
+        """For a start that will not repeat the steps which a killed one took."""
+        self._change(lambda: self._retention.supersede_snapshots_after(step))
 
     def flush(self) -> None:
         """Return once every save has reached `checkpoint.dir`, or raise why not."""

@@ -143,6 +143,15 @@ def diversity(fakes: np.ndarray, reals: np.ndarray) -> float | None:
     return _typical_gap(_coarse(fakes)) / _typical_gap(distinct_reals)
 
 
+def spread(fakes: np.ndarray, reals: np.ndarray) -> float:
+    """How far the fakes are from their mean, as a share of the same among reals.
+
+    Unlike `diversity`, it stays near 1 for a generator that has learnt the few images of a small data set by heart.
+    """
+    of_fakes, of_reals = (np.sqrt(_coarse(pixels).var(axis=0).sum()) for pixels in (fakes, reals))
+    return float(of_fakes / of_reals)
+
+
 def _coarse(pixels: np.ndarray) -> np.ndarray:
     """[N, features]: means of 8 × 8 regions, so that the generator's pixel noise does not pass for variety."""
     pixels = pixels[:, :: max(pixels.shape[1] // 64, 1), :: max(pixels.shape[2] // 64, 1)].astype(np.float32)

@@ -14,7 +14,7 @@ import numpy as np
 from stylegan.config import Config
 from stylegan.errors import TRY_AGAIN, InputError
 from stylegan.tracking.events import Events, Kind
-from stylegan.tracking.health import LOGISTIC_AT_CHANCE, WINDOW_STEPS, Concern, Health, diversity
+from stylegan.tracking.health import LOGISTIC_AT_CHANCE, WINDOW_STEPS, Concern, Health, diversity, spread
 from stylegan.tracking.history import History, Row
 from stylegan.tracking.report import Report, Status
 from stylegan.tracking.subprocess_tracker import SubprocessTracker
@@ -126,11 +126,12 @@ class RunLogger:
         self._reach(step)
 
     def preview(self, step: int, path: Path, fakes: np.ndarray, reals: np.ndarray) -> None:
-        """`path` is the grid of `fakes`, already written. They and `reals` are uint8 [N, H, W, C]."""
-        self._tell_trackers(lambda tracker: tracker.preview(step, str(path.absolute())))
+        """`path` is the grid of `fakes`, if it fitted. They and `reals` are uint8 [N, H, W, C]."""
+        if path.exists():
+            self._tell_trackers(lambda tracker: tracker.preview(step, str(path.absolute())))
         with self._sparing_the_run("check the run's health"):
             if (ratio := diversity(fakes, reals)) is not None:
-                self._add("diversity", step, ratio=round(ratio, 4))
+                self._add("diversity", step, ratio=round(ratio, 4), spread=round(spread(fakes, reals), 4))
                 ratios = {event["step"]: event["ratio"] for event in self._events.of("diversity")}
                 self._warn(step, self._health.check_diversity(ratios))
         self._reach(step)

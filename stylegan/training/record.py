@@ -86,6 +86,17 @@ class Record:
                     lines.become(stored)
         self.events.load()
 
+    def fetch_fruitless_starts(self, store: Store) -> None:
+        """From a store with no checkpoint, an empty folder takes only the starts that never came to save."""
+        if self.events.content():
+            return
+        with contextlib.suppress(FileNotFoundError), store.open(f"{_THERE}/{self.events.path.name}") as file:
+            self.events.become(file.read())
+        self.events.load()
+        if not self.events.has_never_saved():
+            self.events.become(b"")
+            self.events.load()
+
     def fetch_previews(self, store: Store, step: int) -> None:
         """In the background, since a long run has thousands."""
 

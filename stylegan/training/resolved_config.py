@@ -35,7 +35,15 @@ _ARCHITECTURE_KEYS = (
 _TUNED_KEYS = "train.batch", "train.mbstd_group", "train.lr", "train.r1_gamma", "train.ema_kimg"
 _LAUNCH_KEYS = "run_dir", "distributed.", "checkpoint.resume_from"
 # Each machine may keep its files where it likes.
-LOCAL_KEYS = (*_LAUNCH_KEYS, "data.path", "data.tfds_dir", "checkpoint.dir", "init.source", "eval.weights")
+LOCAL_KEYS = (
+    *_LAUNCH_KEYS,
+    "data.path",
+    "data.tfds_dir",
+    "checkpoint.dir",
+    "init.source",
+    "eval.weights",
+    "feature_d.weights",
+)
 LENGTH_KEYS = "train.steps", "train.kimg", "train.max_minutes"
 _NO_HYPERPARAMETERS = (*LOCAL_KEYS, *LENGTH_KEYS, "checkpoint.", "log.", "eval.", "train.stop_on_divergence")
 

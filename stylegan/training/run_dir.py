@@ -55,7 +55,13 @@ class RunDir:
             retrying(lambda: held.enter_context(self.checkpoints))
             if parallel.is_main_process() and self.checkpoints.is_elsewhere:
                 retrying(self._level_with_store)
+            else:
+                self.checkpoints.catch_up()
             yield
+
+    def is_on_a_new_machine(self) -> bool:
+        """Whether the run's record has yet to be fetched. Every host must ask."""
+        return parallel.on_first_host(lambda: self.checkpoints.is_elsewhere and not self.config_file.exists())
 
     @parallel.first_host_only
     def send_what_is_left(self) -> None:
@@ -73,6 +79,7 @@ class RunDir:
             is_another_try = before == content and self.record.events.has_never_saved()
             if step == 0 and not is_another_try and (archive := self._new_archive()):
                 self._archive_after(0, archive)
+                self.checkpoints.supersede_snapshots_after(0)
                 log.warning("This run has trained before, but has no checkpoint. Its metrics are now in %s.", archive)
             self.record.history.continue_from(step)
             remove_partials(self.path)
@@ -105,9 +112,11 @@ class RunDir:
         stored = self.checkpoints.newest_stored()
         self.record.trust_store_up_to(stored["step"] if stored else 0)
         self.checkpoints.catch_up()
-        if stored:
-            with explaining_read_errors(self.checkpoints.store.root):
+        with explaining_read_errors(self.checkpoints.store.root):
+            if stored:
                 self.record.fetch_lines(self.checkpoints.store)
+            else:
+                self.record.fetch_fruitless_starts(self.checkpoints.store)
 
     @parallel.first_host_only
     def _load_events(self) -> None:

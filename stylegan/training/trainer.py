@@ -64,7 +64,7 @@ def train(
         source.check_loss(extensions.loss_name)
         values, so_far = inherit(config, source), source.progress
         check_ownership(run_dir, values, None if source.imported else so_far, go_back_to)
-        if go_back_to is None and so_far and _is_finished(values, so_far):
+        if go_back_to is None and so_far and _is_finished(values, so_far) and not run_dir.is_on_a_new_machine():
             run_dir.send_what_is_left()
             log.info("The run is finished, at step %d. Raise train.steps or train.kimg to go on.", so_far.step)
             return so_far.step, True
@@ -255,8 +255,10 @@ def _restore(run: Run, source: ResumeSource) -> dict[str, Any]:
     run.parent, run.protection = meta.get("parent"), Protection(**meta.get("protection", {}))
     if (so_far := source.progress) and parallel.is_main_process():
         run.changes = changed_hyperparameters(so_far.config, keys.values_of(run.config))
-        has_other_inputs = (so_far.dataset, so_far.custom_loss) != (run.dataset.info, run.custom_loss)
-        run.protection.resume(run.step, run.dir.checkpoints.steps(), is_changed=bool(run.changes) or has_other_inputs)
+        is_changed = bool(run.changes) or (so_far.dataset, so_far.custom_loss) != (run.dataset.info, run.custom_loss)
+        run.protection.resume(run.step, run.dir.checkpoints.steps(), is_changed=is_changed)
+        if is_changed:
+            run.dir.checkpoints.supersede_snapshots_after(run.step)
     run.dir.begin(run.config, run.step)
     return meta
 

@@ -82,7 +82,7 @@ def test_a_collapse_that_shows_late_displaces_neither_protected_state(fake_workp
     collapse_after(monkeypatch, 40)
     with pytest.raises(stylegan.StyleGANError, match=r"samples have collapsed(?s:.*)'train.pl_weight': 2.*to=40"):
         fake_workplace.train_here(OFTEN | {"train.steps": 90, "train.pl_weight": 0, "log.preview_steps": 1000})
-    assert resumable_steps(fake_workplace) == [20, 40, 80, 85]
+    assert resumable_steps(fake_workplace) == [20, 40, 80, 85, 90] and fake_workplace.steps_saved() == [80, 85]
 
 
 def test_with_the_stop_turned_off_a_ruined_run_warns_goes_on_and_keeps_its_healthy_state(
@@ -98,6 +98,19 @@ def test_a_spike_and_drifting_relativistic_logits_stop_nothing(fake_workplace, m
     report(monkeypatch, [9, 10, 11, 40, 41, 42, 43, 44], "statistics", wild("loss/D"))
     report(monkeypatch, range(99), "statistics", wild("logits/real"))
     assert fake_workplace.train_here(OFTEN | {"train.steps": 50, "train.loss": "relativistic"}).finished
+
+
+def test_a_generator_that_has_learnt_a_few_images_by_heart_has_not_collapsed(fake_workplace, monkeypatch):
+    varied = fake.FakePreview._fakes
+    monkeypatch.setattr(fake.FakePreview, "_fakes", lambda self: self.reals if self.run.step > 10 else varied(self))
+    assert fake_workplace.train_here(OFTEN | {"train.steps": 40}).finished
+    assert resumable_steps(fake_workplace) == [20, 35, 40]
+
+
+def test_advice_that_has_been_followed_is_not_taken_back(fake_resumable, monkeypatch):
+    report(monkeypatch, range(22, 99), "statistics", wild("loss/G"))
+    with pytest.raises(stylegan.StyleGANError, match=r"'train.lr': 0.000625}\), go_back_to=20"):
+        fake_resumable.train_here({"train.steps": 40, "train.lr": 0.00125})
 
 
 def test_a_skipped_lazy_penalty_puts_the_state_in_doubt(fake_resumable, monkeypatch):

@@ -2,6 +2,7 @@
 
 import errno
 import json
+import pickle
 import shutil
 import signal
 from pathlib import Path
@@ -9,7 +10,7 @@ from pathlib import Path
 import pytest
 
 import stylegan
-from stylegan.checkpoint import outbox, read_checkpoint
+from stylegan.checkpoint import RunCheckpointer, outbox, read_checkpoint
 from stylegan.io import stores
 from tests import s3
 from tests.tiny import REPOSITORY, TIMINGS, leaves
@@ -118,6 +119,40 @@ def test_saves_that_a_store_refuses_are_sent_later_and_it_loses_none_meanwhile(
     assert rows(share.path / "record") == fake_finished.rows() and not list(fake_workplace.run.rglob("*.pickle"))
 
 
+@pytest.mark.parametrize("keeps_the_store", [True, False])
+def test_unsent_steps_outlast_another_programs_file_and_a_store_that_is_given_up(
+    fake_workplace, share, caplog, keeps_the_store
+):
+    fake_workplace.train_here(share.settings | {"train.steps": 4})
+    with pytest.raises(stylegan.StyleGANError, match="is finished"):
+        fake_workplace.train_here(share.settings | {"train.steps": 15}, callbacks=[At({5: share.toggle})])
+    share.toggle()
+    if keeps_the_store:
+        (share.path / "ckpt_5000.pickle").write_bytes(pickle.dumps("theirs"))
+    caplog.set_level("INFO")
+    fake_workplace.train_here(share.settings if keeps_the_store else {})
+    assert "Resuming from step 15" in caplog.text
+
+
+def test_the_best_checkpoint_is_the_one_that_waits_to_be_sent(fake_workplace, share):
+    config = stylegan.load_config(fake_workplace.path / "tiny.yaml", share.settings)
+    with RunCheckpointer(fake_workplace.run, config.checkpoint, lambda _: iter(())) as checkpoints:
+        checkpoints.save(1, {"score": 50}, name="best")
+        checkpoints.flush()
+        share.toggle()
+        checkpoints.save(2, {"score": 10}, name="best")
+        assert checkpoints.peek(["score"], "best") == {"score": 10}
+
+
+def test_a_finished_run_comes_back_on_a_new_machine(fake_workplace, fake_finished, share):
+    fake_workplace.train_here(share.settings)
+    shutil.rmtree(fake_workplace.run)
+    assert fake_workplace.train_here(share.settings).generator().images([0]).shape == (1, 8, 8, 3)
+    assert (
+        fake_workplace.rows() == fake_finished.rows() and "Finished" in (fake_workplace.run / "report.html").read_text()
+    )
+
+
 def test_a_folder_that_has_fallen_behind_takes_the_record_of_the_store(fake_workplace, fake_finished, share):
     fake_workplace.train_here(share.settings | {"train.steps": 4})
     with pytest.raises(stylegan.StyleGANError):
@@ -165,17 +200,20 @@ def test_a_run_is_refused_the_checkpoints_of_its_twin(fake_resumable, go_back_to
     assert refusal.value.exit_status == 2 and contents(fake_resumable.path) == before
 
 
-def test_an_empty_folder_with_another_config_is_another_run(fake_resumable):
-    theirs = {"run_dir": "second", "checkpoint.dir": str(fake_resumable.run / "checkpoints"), "seed": 1}
+@pytest.mark.parametrize("run_dir", ["second", "."])
+def test_an_empty_folder_with_another_config_is_another_run(fake_resumable, run_dir):
+    theirs = {"run_dir": run_dir, "checkpoint.dir": str(fake_resumable.run / "checkpoints"), "seed": 1}
     for go_back_to, reason in ((None, "seed: 0 in the checkpoint, 1 now"), (0, "")):
-        with pytest.raises(stylegan.InputError, match=rf"holds the run of my run \[1\], not of second\.\s+{reason}"):
+        with pytest.raises(stylegan.InputError, match=rf"holds the run of my run \[1\], not of {run_dir}\.\s+{reason}"):
             fake_resumable.train_here(theirs, go_back_to=go_back_to)
     assert not (fake_resumable.path / "second").exists()
 
 
-def test_a_run_of_the_first_release_owns_its_checkpoints_wherever_they_are(fake_workplace, share):
+@pytest.mark.parametrize("events", ["", '{"kind": "start", "step": 0, "last_step": 7, "run_id": "0a1b2c3d4e5f"}\n'])
+def test_a_run_of_the_first_release_owns_its_checkpoints_wherever_they_are(fake_workplace, share, events):
     shutil.copytree(REPOSITORY / "tests/fixtures/format1/run", fake_workplace.run)
     (fake_workplace.run / "checkpoints").rename(share.path)
+    (fake_workplace.run / "events.jsonl").write_text(events)
     config = fake_workplace.run / "config.yaml"
     config.write_text(config.read_text().replace("  dir: null", f"  dir: {share.path}"))
     assert fake_workplace.train_here(share.settings | {"train.steps": 8}).finished

@@ -9,8 +9,9 @@ import numpy as np
 import pytest
 
 import stylegan
-from stylegan.checkpoint import CheckpointFile, read_checkpoint
+from stylegan.checkpoint import CheckpointFile, kept_in, read_checkpoint
 from stylegan.cli import main
+from stylegan.tracking.events import Events
 from stylegan.training.callbacks import checkpoint
 from tests import fake
 from tests.tiny import REPOSITORY
@@ -44,6 +45,24 @@ def test_a_run_that_is_killed_more_often_than_it_saves_says_so_and_gets_on(fake_
         reached.append(max(fake_workplace.steps_saved(), default=0))
     assert reached == [0, 0, 3, 6] and caplog.text.count("The last 2 starts made no progress") == 1
     assert not list(fake_workplace.run.glob("superseded-*"))
+
+
+def test_machines_that_are_each_lost_before_a_save_are_noticed(fake_workplace, monkeypatch, caplog):
+    kill_after(monkeypatch, 1)
+    add = Events.add
+    monkeypatch.setattr(Events, "add", lambda self, kind, *a, **k: kind == "stop" or add(self, kind, *a, **k))
+    for machine in range(3):
+        with pytest.raises(Killed):
+            fake_workplace.train_here({"run_dir": f"machine {machine}", "checkpoint.dir": "store"})
+    assert "The last 2 starts made no progress" in caplog.text
+
+
+def test_the_snapshots_of_abandoned_work_are_not_taken_for_the_runs(fake_workplace, monkeypatch):
+    with monkeypatch.context() as patch, pytest.raises(Killed):
+        kill_after(patch, 9)
+        fake_workplace.train_here({"log.preview_steps": 4})
+    fake_workplace.train_here({"seed": 7, "train.steps": 6})
+    assert {each.step for each in kept_in(fake_workplace.run)} == {6}
 
 
 def test_a_resume_reads_its_checkpoint_once(fake_resumable, monkeypatch):

@@ -49,7 +49,12 @@ class Checkpoint:
     def save_last(self) -> str:
         """Weights in doubt go to a named file, which a resume takes but which rotates no good checkpoint out."""
         self.divergence.check()
-        return self._deliver(self._save(name="in-doubt" if self.divergence.in_doubt() else None, required=True))
+        cause = self.divergence.ends_ruined
+        in_doubt = self.divergence.in_doubt() or (cause and self.run.config.train.stop_on_divergence)
+        path = self._deliver(self._save(name="in-doubt" if in_doubt else None, required=True))
+        if cause:
+            self.divergence.give_up(cause, saved_as=path)
+        return path
 
     def _deliver(self, path: str) -> str:
         """Wait for `checkpoint.dir` to have the last save. Returns where that is."""

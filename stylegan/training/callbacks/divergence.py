@@ -25,7 +25,8 @@ _WILD = 1e3  # for a loss or a mean logit. docs/going-back.md gives those of hea
 _WILD_FOR_ANY_LOSS = 1e6  # One from Python, such as Wasserstein's, has a scale of its own.
 _STEPS_BETWEEN_LOOKS = 10  # Each waits for the devices.
 _STEPS_TO_CALM_DOWN = 16
-_COLLAPSED, _VARIED, _SUSPECT = 0.02, 0.1, 0.2  # for the diversity of a preview
+_RATES = "train.lr", "train.lr_d"
+_COLLAPSED, _VARIED, _SUSPECT = 0.02, 0.1, 0.2  # for the spread of a preview
 
 
 class Divergence(Callback):
@@ -33,10 +34,11 @@ class Divergence(Callback):
         self.run, self._logger = run, logger
         self._wild_steps: list[int] = []  # of the present spell
         self._samples_are_suspect = self._has_warned = False
+        self.ends_ruined: str | None = None  # why, if the last step looks so and no later one can clear it
 
     def on_start(self, step: int) -> None:
         self._skipped: float = int(parallel.unreplicate(self.run.state.skipped_updates))
-        self._samples_are_suspect = _is_suspect(self._diversities())
+        self._samples_are_suspect = _is_suspect(self._spreads())
 
     def on_step(self, step: int) -> None:
         if self._wild_steps or step % _STEPS_BETWEEN_LOOKS == 0:
@@ -50,13 +52,16 @@ class Divergence(Callback):
 
     def on_preview(self, step: int, images: np.ndarray, path: Path) -> None:
         self.check()
-        ratios, protection = self._diversities(), self.run.protection
+        ratios, protection = self._spreads(), self.run.protection
         self._samples_are_suspect = _is_suspect(ratios)
         if self._samples_are_suspect:
             protection.last_trouble = step
-            latest = ratios[-1:] if step == self.run.last_step else ratios[-2:]
-            if max(latest) < _COLLAPSED and (max(ratios) >= _VARIED or step >= WARM_UP_STEPS):
-                self._give_up(f"the samples have collapsed, to {ratios[-1]:.1%} of the real images' diversity")
+            if ratios[-1] < _COLLAPSED and (max(ratios) >= _VARIED or step >= WARM_UP_STEPS):
+                cause = f"the samples have collapsed, to {ratios[-1]:.1%} of the real images' spread"
+                if len(ratios) > 1 and ratios[-2] < _COLLAPSED:
+                    self.give_up(cause)
+                elif step == self.run.last_step:
+                    self.ends_ruined = cause
         elif not self.is_troubled:
             protection.all_is_well(step)
 
@@ -77,13 +82,15 @@ class Divergence(Callback):
         if skips or wild:
             run.protection.last_trouble = run.step
         if skips >= MOST_SKIPS_IN_A_ROW:
-            self._give_up(f"{skips} updates in a row had gradients that were not finite")
+            self.give_up(f"{skips} updates in a row had gradients that were not finite")
         if wild and run.step not in self._wild_steps[-1:]:
             self._wild_steps = [*self._wild_steps[-MOST_WILD_STEPS:], run.step]
         elif self._wild_steps and run.step - self._wild_steps[-1] >= _STEPS_TO_CALM_DOWN:
             self._wild_steps = []
-        if wild and (len(self._wild_steps) >= MOST_WILD_STEPS or run.step == run.last_step):
-            self._give_up(wild)
+        if wild and len(self._wild_steps) >= MOST_WILD_STEPS:
+            self.give_up(wild)
+        elif wild and run.step == run.last_step:
+            self.ends_ruined = wild
 
     def _skips(self) -> int:
         return int(parallel.unreplicate(self.run.state.skipped_in_a_row).max())
@@ -97,17 +104,17 @@ class Divergence(Callback):
         is_tame = abs(values[name]) < (_WILD_FOR_ANY_LOSS if run.custom_loss else _WILD)
         return None if is_tame else f"{name} has blown up to {values[name]:.3g}"
 
-    def _diversities(self) -> list[float]:
-        return [event["ratio"] for event in self.run.dir.record.events.of("diversity")]
+    def _spreads(self) -> list[float]:
+        return [event["spread"] for event in self.run.dir.record.events.of("diversity") if "spread" in event]
 
-    def _give_up(self, cause: str) -> None:
+    def give_up(self, cause: str, saved_as: str | None = None) -> None:
         run = self.run
         message = f"Training has diverged: by step {run.step}, {cause}."
         if run.config.train.stop_on_divergence:
             self._logger.note("divergence", message)
             raise StyleGANError(
-                f"{message} That state was not saved. If this is as you intend, set train.stop_on_divergence to false. "
-                f"{self._way_back()}"
+                f"{message} That state {f'is only in {saved_as}' if saved_as else 'was not saved'}. If this is as you "
+                f"intend, set train.stop_on_divergence to false. {self._way_back()}"
             )
         if not self._has_warned:
             self._logger.note("divergence", message)
@@ -118,9 +125,11 @@ class Divergence(Callback):
         run, now = self.run, keys.values_of(self.run.config)
         step, before = self._checkpoint_up_to(run.protection.way_back)
         values = {key: old for key, (old, _) in changed_hyperparameters(before or now, now).items()}
+        # A rate that has been lowered, as on this very advice, is not what went wrong.
+        values = {key: old for key, old in values.items() if not (key in _RATES and old and old > (now[key] or old))}
         how = "with the values that it had"
         if not values:
-            values = {key: now[key] / 2 for key in ("train.lr", "train.lr_d") if now[key]}
+            values = {key: now[key] / 2 for key in _RATES if now[key]}
             how = "with a lower train.lr (a higher train.r1_gamma, or train.precision float32, may help too)"
         where = f"go back to step {step}" if step else "start over"
         return f"To {where} {how}, run this once:\n  {run.command.going_back(run.config, step, values)}"

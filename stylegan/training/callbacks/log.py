@@ -43,6 +43,7 @@ class Log(Callback):
         self._open.callback(lambda: setattr(self._logger, "exit_status", run.exit_status))
         if run.changes:
             self._logger.changed(run.changes)
+        run.dir.checkpoints.send_record()  # The next machine can then tell that this start came to nothing.
         run.interval.begin(run.state.statistics)
         self._at_start = self._at_last_row = step, run.clock.seconds
         self._pace = RecentPace(*self._at_start)

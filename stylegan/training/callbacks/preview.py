@@ -50,6 +50,9 @@ class Preview(Callback):
             self._write(run.dir.samples / "augmented.png", self._augmented())
         if self._write(path := run.dir.preview(step), fakes := self._fakes()):
             run.emit("on_preview", fakes, path)
+        else:
+            for callback in run.callbacks:  # Unlike a user's, these do not need the file.
+                callback.on_preview(step, fakes, path)
 
     def _fakes(self) -> np.ndarray:
         """With classes, each row shows one."""
