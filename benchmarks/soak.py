@@ -47,6 +47,7 @@ LASTING = "full disk", "frozen store", "refusing store"
 ENDING = "SIGKILL", "SIGTERM", "deleted run folder"
 KINDS = *ENDING, *(*LASTING, "flipped byte") * 6
 STEP_SECONDS = 0.15  # Steps as slow as a large model's, so that faults fall among the saves and not after thousands.
+CALM_SECONDS = 4  # now and then, so that saves reach the bucket and the run gets on
 # Trainers are forked from a process that has done the imports, but has not started JAX.
 PROCESSES = multiprocessing.get_context("forkserver")
 PROCESSES.set_forkserver_preload(["__main__", "stylegan.training.trainer", "s3fs"])
@@ -223,6 +224,8 @@ def soak(folder: Path, faults: int, seed: int) -> bool:
         while (done := trial.counts.total() - trial.counts["starts"]) < faults:
             print(f"{done} faults, step {trial.furthest}", file=sys.stderr, flush=True)
             trial.one_fault()
+            if trial.trainer and trial.rng.random() < 0.15:
+                time.sleep(CALM_SECONDS)
             if trial.trainer is None:
                 kept = trial.store.objects(), trial.counts, trial.furthest, trial.slowest_stop
                 progress.with_suffix(".new").write_bytes(pickle.dumps(kept))

@@ -140,7 +140,7 @@ def test_the_best_checkpoint_is_the_one_that_waits_to_be_sent(fake_workplace, sh
         checkpoints.save(1, {"score": 50}, name="best")
         checkpoints.flush()
         share.toggle()
-        checkpoints.save(2, {"score": 10}, name="best")
+        checkpoints.save(2, {"score": 10}, name="best", required=True)
         assert checkpoints.peek(["score"], "best") == {"score": 10}
 
 
