@@ -3,7 +3,8 @@ BIN := .venv/bin
 PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile --durations 10
 # The build of JAX: cpu, cuda12, cuda13 or tpu. To overrule what is found: make setup ACCELERATOR=cpu
 ifndef ACCELERATOR
-ACCELERATOR := $(or $(shell cat .venv/accelerator 2>/dev/null),$(shell $(PYTHON) -m stylegan.hardware),cpu)
+IN_PLACE := $(filter-out cpu,$(patsubst .venv/installed-%,%,$(wildcard .venv/installed-*)))
+ACCELERATOR := $(or $(shell cat .venv/accelerator 2>/dev/null),$(IN_PLACE),$(shell $(PYTHON) -m stylegan.hardware),cpu)
 else ifeq ($(filter $(ACCELERATOR),cpu cuda12 cuda13 tpu),)
 $(error ACCELERATOR is $(ACCELERATOR). Use cpu, cuda12, cuda13 or tpu)
 else

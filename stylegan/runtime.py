@@ -7,6 +7,7 @@ import logging
 import os
 import platform
 import re
+import shutil
 import time
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -65,7 +66,8 @@ def unused_accelerator() -> str | None:
     if jax.default_backend() != "cpu" or jax.config.values["jax_platforms"] == "cpu" or hidden:
         return None
     if (build := hardware.jax_build()) == "cpu":
-        return None
+        broken = "NVIDIA's driver finds no GPU: see what nvidia-smi says. To choose the CPU, set JAX_PLATFORMS=cpu."
+        return broken if shutil.which("nvidia-smi") else None
     name = "TPU" if build == "tpu" else f"GPU ({hardware.nvidia_gpus()[0].name})"
     return (
         f"JAX cannot use this machine's {name}. Install the build for it with `make setup ACCELERATOR={build}` or "

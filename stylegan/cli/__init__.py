@@ -38,6 +38,11 @@ def main(arguments: list[str] | None = None) -> int:
     except StyleGANError as error:
         console.print(f"Error: {error}", style="red")
         return error.exit_status
+    except RuntimeError as error:
+        if not str(error).startswith("Unable to initialize backend"):
+            raise
+        console.print(f"Error: JAX cannot use the devices that it was set up for. {error}", style="red")
+        return 1
     except KeyboardInterrupt:
         return 130
     except BrokenPipeError:

@@ -36,6 +36,8 @@ class Examination:
     def run(self) -> None:
         self._name_versions()
         self._check_resume()
+        if (chosen := jax.config.values["jax_platforms"]) and "cpu" not in chosen:
+            jax.config.update("jax_platforms", f"{chosen},cpu")  # for the values to compare with
         runtime.reuse_freed_memory()
         runtime.start(groups=self._groups())
         runtime.cache_compilations()
@@ -82,9 +84,12 @@ class Examination:
         longest = 0.0
         while waiting and (not longest or time.monotonic() + longest < self._deadline):
             started, choice = time.monotonic(), waiting.pop(0)
-            if choice not in first:
-                self._check([choice])
-            self._time(settings, *choice)
+            try:
+                if choice not in first:
+                    self._check([choice])
+                self._time(settings, *choice)
+            except jax.errors.JaxRuntimeError as error:
+                self._found(f"{', '.join(choice)} does not run here: {str(error).splitlines()[0]}")
             longest = max(longest, time.monotonic() - started)
         self.report["not_reached"] = [{"formulation": name, "precision": precision} for name, precision in waiting]
         if waiting:

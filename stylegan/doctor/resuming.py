@@ -13,6 +13,7 @@ import numpy as np
 from stylegan.errors import StyleGANError
 
 _HALFWAY, _END = 12, 20  # Both lazy penalties run in between.
+_MOST_MINUTES = 15
 _FLAGS = (
     *("--config", "quickstart", "--data.resolution", "16", "--train.steps", str(_END), "--train.pl_weight", "2"),
     *("--augment.mode", "ada", "--augment.p", "0.5", "--train.deterministic", "true"),
@@ -32,7 +33,12 @@ def differences_after_resume() -> list[str]:
 def _train(run_dir: Path, *flags: str) -> dict[str, object]:
     command = [sys.executable, "-m", "stylegan", "train", *_FLAGS, "--run_dir", str(run_dir), *flags]
     environment = os.environ | {"JAX_ENABLE_COMPILATION_CACHE": "false", "WANDB_MODE": "disabled"}
-    result = subprocess.run(command, env=environment, capture_output=True, text=True, errors="replace")
+    try:
+        result = subprocess.run(
+            command, env=environment, capture_output=True, text=True, errors="replace", timeout=60 * _MOST_MINUTES
+        )
+    except subprocess.TimeoutExpired:
+        raise StyleGANError(f"Training {_END} small steps did not end in {_MOST_MINUTES} minutes.") from None
     if result.returncode:
         last_lines = "\n".join(result.stderr.splitlines()[-5:])
         raise StyleGANError(f"Training ended with status {result.returncode}:\n{last_lines}")

@@ -24,7 +24,7 @@ from stylegan.networks.convolution import Convolutions
 from stylegan.networks.discriminator import of_each_group
 from stylegan.networks.initial import normal_param
 from stylegan.networks.layers import Dense, activate
-from stylegan.networks.resampling import pad_image, upsample_image
+from stylegan.networks.resampling import pad_image
 
 _WIDTH = 64  # of the projections and the heads
 _LOGITS_A_SIDE = 4
@@ -60,7 +60,8 @@ class FeatureDiscriminator(nn.Module):
         maps: list[Array] = []
         for tap, projection in zip(reversed(taps), reversed(frozen["projections"]), strict=True):
             x = tap.astype(jnp.float32) @ projection["kernel"] + projection["bias"]
-            maps.insert(0, x + upsample_image(maps[0])[:, : x.shape[1], : x.shape[2]] if maps else x)
+            deeper = self.compute.convolutions.upsample(maps[0])[:, : x.shape[1], : x.shape[2]] if maps else 0
+            maps.insert(0, x + deeper)
         return maps
 
 

@@ -87,7 +87,9 @@ def score_network(
         )
     if (names := tuple(saved["dataset"]["class_names"])) and names != dataset.info.class_names:
         log.warning(f"The classes of {data.path} have other names than the generator's. They are matched by number.")
-    compute = Compute.for_sampling(saved, precision or trained.get("train", {}).get("precision", "auto"))
+    # A run's checkpoint scores as it did during the run. Any other network may be from quite another device.
+    as_in_run = trained.get("train", {}).get("precision") if "platform" in saved.get("meta", {}) else None
+    compute = Compute.for_sampling(saved, precision or as_in_run or "auto")
     scorer = Scorer(settings, dataset, Sampler(architecture, compute))
     weights = parallel.replicate({name: saved[name] for name in WEIGHTS})
     runtime.compile_ahead(scorer.programs(weights))

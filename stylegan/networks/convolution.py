@@ -5,7 +5,7 @@ import dataclasses
 import jax.numpy as jnp
 from jax import Array, lax
 
-from stylegan.networks.resampling import blur_by_convolution, upsample_image
+from stylegan.networks.resampling import blur_by_convolution, pad_image
 
 LAYOUT = ("NHWC", "HWIO", "NHWC")
 
@@ -53,5 +53,5 @@ class Convolutions:
         return self.blur(x, 1)[:, ::2, ::2]
 
     def upsample(self, image: Array) -> Array:
-        """Double the image that the generator has drawn so far."""
-        return upsample_image(image)
+        """Double the image that the generator has drawn so far: insert zeros, and filter."""
+        return 4 * self.blur(pad_image(image, 0, 0, between=1), 2)

@@ -15,7 +15,7 @@ import numpy as np
 from jax import Array
 
 from stylegan.networks.convolution import Convolutions
-from stylegan.networks.resampling import blur_by_slices, pad_image
+from stylegan.networks.resampling import blur_by_slices, pad_image, upsample_by_matrices
 
 # Of the usual choices, these interpolation points round least in float32: about 2e-6 for a tile of 4.
 _POINTS = 0, 1, -1, 2, -0.5
@@ -60,6 +60,9 @@ class CpuConvolutions(Convolutions):
 
     def blur(self, x: Array, padding: int) -> Array:
         return blur_by_slices(x, padding)
+
+    def upsample(self, image: Array) -> Array:
+        return upsample_by_matrices(image)
 
 
 def _by_windows(x: Array, kernel: Array, stride: int) -> Array:

@@ -93,10 +93,10 @@ def _weigh(a: Array, b: Array, c: Array, d: Array) -> Array:
     return (a + d) * 0.125 + (b + c) * 0.375
 
 
-def upsample_image(image: Array) -> Array:
+def upsample_by_matrices(image: Array) -> Array:
     """Double [N, H, W, C]: insert zeros and filter with gain 4, as one small matrix product an axis.
 
-    An image has too few channels to fill a vector register, so neither form of the filter above suits it.
+    An image has too few channels to fill a CPU's vector register, so none of the forms above suits it there.
     """
 
     def doubling(size: int) -> Array:

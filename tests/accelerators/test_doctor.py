@@ -12,6 +12,7 @@ from stylegan.networks.cpu_convolution import CpuConvolutions
 from tests.tiny import CONFIG
 
 TINY = {"data.resolution": 8, "train.batch": 4, "augment.mode": "none", "model": CONFIG["model"]}
+QUICK_RUN = "--data.resolution 8 --model.channel_max 8 --augment.mode none --train.pl_weight 0 --train.r1_gamma 0"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,7 +28,7 @@ def test_it_writes_what_it_found_and_a_fault_fails_it(tmp_path, monkeypatch, cap
     (tmp_path / "tiny.yaml").write_text(
         json.dumps({"data": {"resolution": 8}, "model": CONFIG["model"], "train": {"batch": 8}})
     )
-    monkeypatch.setattr(resuming, "_FLAGS", (*resuming._FLAGS, "--data.resolution", "8", "--augment.groups", "colour"))
+    monkeypatch.setattr(resuming, "_FLAGS", (*resuming._FLAGS, *QUICK_RUN.split()))
     assert main(["doctor", "--minutes", "0", "--config", "tiny.yaml"]) == 0, capsys.readouterr()
 
     report = json.loads((tmp_path / "doctor.json").read_text())
@@ -39,7 +40,6 @@ def test_it_writes_what_it_found_and_a_fault_fails_it(tmp_path, monkeypatch, cap
 
     monkeypatch.setitem(FORMULATIONS, "winograd", Faulty())
     monkeypatch.setattr(examination, "differences_after_resume", lambda: ["pl_mean"])
-    monkeypatch.setattr(examination.Examination, "_time", lambda *_: None)
     assert main(["doctor", "--minutes", "0", "--config", "tiny.yaml"]) == 1
     resumed, computed = json.loads((tmp_path / "doctor.json").read_text())["problems"]
     assert "differs from an unbroken one in pl_mean" in resumed and "does not agree with the CPU" in computed

@@ -84,5 +84,10 @@ def test_a_run_warns_of_a_gpu_that_jax_cannot_use_and_does_not_go_on_without_one
     status, printed = place.train(env=unusable)
     assert status == 1 and "is not continued on the CPU" in printed and place.steps_saved()[-1] == 3
 
+    status, printed = place.train(env=unusable | driver(tmp_path, "Driver/library version mismatch\n", 18))
+    assert status == 1 and "driver finds no GPU" in printed
+    status, printed = place.train(env={"JAX_PLATFORMS": "no_such_device"})
+    assert status == 1 and "JAX cannot use the devices" in printed
+
     status, printed = place.train(env=unusable | {"JAX_PLATFORMS": "cpu"})
     assert status == 0 and "was on an accelerator, but goes on on the CPU" in printed and "cannot use" not in printed

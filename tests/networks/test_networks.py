@@ -83,7 +83,7 @@ def test_the_accelerator_convolutions_match_xlas_to_second_order_on_rectangles(o
         return jax.jit(lambda *given: (convolve(*given), *jax.grad(penalty, (0, 1))(*given)))(x, kernel)
 
     expected = results(Convolutions())
-    for name in ("filtered", "folded") if operation in ("up", "down", "pointwise_down") else ("mixed",):
+    for name in ("filtered", "folded") if operation in ("up", "down", "pointwise_down") else ("mixed", "winograd"):
         assert max(map(error, results(FORMULATIONS[name]), expected)) < 1e-5
 
 
