@@ -1,4 +1,4 @@
-# Good pictures soon: a narrow StyleGAN2 with a feature discriminator, sized to the images and the hardware.
+# A short run: a narrow StyleGAN2 with a feature discriminator, sized to the images and the hardware.
 #   python train.py --config fast --run_dir runs/mine --data.path ~/photos
 defaults: fast
 data:

@@ -1,4 +1,4 @@
-"""The defaults of the `fast` preset, which follow the images and the hardware. docs/fast.md has the experiments."""
+"""The defaults of the `fast` preset, which follow the images and the hardware."""
 
 import math
 from typing import NamedTuple
@@ -45,5 +45,5 @@ def fast_defaults(values: Values, sizing: Sizing, devices: int, images: int) -> 
 
 
 def backbone_resolution(wanted: float) -> int:
-    """Below 64 px a backbone sees too little, and above 256 it costs more than it gives."""
+    """From where its deepest map is 4×4, to about the size at which it was trained."""
     return min(max(round(wanted), 64), 256)

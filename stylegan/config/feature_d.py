@@ -11,7 +11,7 @@ class FeatureDConfig(Section):
     """Small heads on a frozen pretrained network, which judge images beside the ordinary discriminator."""
 
     enabled: bool = False
-    """Train with the feature discriminator, which gives good pictures sooner."""
+    """Train with the feature discriminator too."""
     backbone: Literal["timm/resnet18.a1_in1k", "timm/resnet50.a1_in1k"] = "timm/resnet18.a1_in1k"
     """The pretrained network, by its name on Hugging Face. It is downloaded once."""
     weights: Location | None = None
