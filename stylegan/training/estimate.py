@@ -67,8 +67,7 @@ class Estimate:
             kimg = math.ceil((images_seen + self.steps * config.train.batch * 12 * _HOUR / self.seconds) / 1000)
             advice = f"To end in about 12 hours, add --train.kimg {kimg}. A lower data.resolution is far quicker."
         else:
-            takes = "about half an hour" if self.on_cpu else "some hours"
-            advice = f"For a smaller run of {takes}, use this instead:\n  {_fast_command(config)}"
+            advice = f"For a far shorter run, sized to it, use this instead:\n  {_fast_command(config)}"
         lacking = ", which has no accelerator that JAX can use" if self.on_cpu else ""
         log.warning("This run would take %s on this machine%s. %s", f"about {duration(self.seconds)}", lacking, advice)
 
