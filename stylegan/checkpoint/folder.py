@@ -127,7 +127,8 @@ class Folder:
 
     def snapshots(self) -> list[Entry]:
         """Oldest first. They can be sampled, but not resumed."""
-        steps = [int(match[1]) for match in map(_SNAPSHOT.fullmatch, self.store.names(SNAPSHOTS)) if match]
+        names = self.store.names(SNAPSHOTS) if self.prefix == DEFAULT_PREFIX else []
+        steps = [int(match[1]) for match in map(_SNAPSHOT.fullmatch, names) if match]
         return [Entry(snapshot_name(step), step, None) for step in sorted(steps)]
 
     def is_foreign(self, file_name: str) -> bool:
@@ -151,11 +152,9 @@ class Folder:
             problems = [str(error) for error in search.damaged.values()]
             problems += [f"{self.store.locate(name)} was set aside as damaged." for name in self.set_aside_names()]
             if problems:
-                is_foreign = any(isinstance(error, ForeignFileError) for error in search.damaged.values())
                 advice = "Put a good copy there, use another folder, or ask to start over."
-                advice = (
-                    "Use another folder, or to read such a file as a network, name the file." if is_foreign else advice
-                )
+                if any(isinstance(error, ForeignFileError) for error in search.damaged.values()):
+                    advice = "Use another folder, or to read such a file as a network, name the file."
                 raise DamagedCheckpointError(
                     "\n  ".join([f"No checkpoint in {self.store.root} is good. {advice}", *problems])
                 )
