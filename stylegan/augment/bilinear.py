@@ -20,7 +20,8 @@ _IN_BOUNDS: dict[str, Any] = {"mode": "promise_in_bounds", "wrap_negative_indice
 def sample(size: tuple[int, int], planes: Array, places: Places) -> Array:
     """The values of [H, N, C, W] at `places`, as [H', N, C, W']. `size` is (H, W). The places get no gradient."""
     pixels = planes.reshape(-1)
-    return sum(weight * pixels.at[index].get(**_IN_BOUNDS) for index, weight in _corners(size, planes.shape[2], places))
+    corners = _corners(size, planes.shape[2], places)
+    return functools.reduce(jnp.add, (weight * pixels.at[index].get(**_IN_BOUNDS) for index, weight in corners))
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0,))

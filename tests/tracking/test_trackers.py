@@ -6,18 +6,17 @@ import signal
 import struct
 import subprocess
 import sys
-import threading
 
 import numpy as np
 import psutil
 import pytest
 from PIL import Image
-from werkzeug import Request, Response
-from werkzeug.serving import make_server
 
 from stylegan import InputError, images
 from stylegan.tracking import run_logger
 from stylegan.tracking.run_logger import check_trackers
+from stylegan.tracking.tracker import Start
+from stylegan.tracking.wandb_tracker import WandbTracker
 from tests.tiny import PATIENCE_SECONDS, environment
 from tests.tracking.runs import FID, pictures, row, wait_until
 
@@ -121,39 +120,24 @@ def test_wandbs_own_variables_win_and_a_signal_to_every_process_loses_no_row(run
 
 
 @pytest.mark.slow
-def test_a_run_that_was_deleted_from_wandb_goes_on_under_another_id(run, patient, monkeypatch, caplog):
-    sent = []
+def test_a_run_that_was_deleted_from_wandb_goes_on_under_another_id_and_shows_as_preempted(tmp_path, monkeypatch):
+    import wandb
 
-    @Request.application
-    def server(request):
-        body = json.loads(request.get_data() or "{}")
-        variables, answer, status = body.get("variables") or {}, {"data": {}}, 200
-        if "upsertBucket" in body.get("query", "") and variables.get("name") == "gone":
-            answer, status = {"errors": [{"message": "run gone was previously created and deleted"}]}, 410
-        elif "upsertBucket" in body.get("query", ""):
-            bucket = {"id": "1", "name": variables.get("name"), "project": {"name": "p", "entity": {"name": "e"}}}
-            answer = {"data": {"upsertBucket": {"bucket": bucket}}}
-        elif "createRunFiles" in body.get("query", ""):
-            answer = {"data": {"createRunFiles": {"runID": "1", "uploadHeaders": [], "files": []}}}
-        elif request.path.endswith("file_stream"):
-            sent.append((request.path, body))
-        return Response(json.dumps(answer), status, mimetype="application/json")
+    def init(real=wandb.init, **arguments):
+        if arguments["id"] == "gone":
+            raise wandb.errors.CommError("run gone was previously created and deleted; try a new run name")
+        return real(**arguments)
 
-    listener = make_server("127.0.0.1", 0, server, threaded=True)
-    threading.Thread(target=listener.serve_forever, args=(0.01,), daemon=True).start()
-    variables = {
-        "WANDB_BASE_URL": f"http://127.0.0.1:{listener.port}",
-        "WANDB_API_KEY": "0" * 40,
-        "no_proxy": "127.0.0.1",
-    }
-    for name, value in variables.items():
-        monkeypatch.setenv(name, value)
-    monkeypatch.setenv("WANDB_X_FILE_STREAM_NO_GZIP", "true")
-    with run.start(run_id="gone", log={"wandb": "online"}) as logger:
-        logger.log(row(10))
-    listener.shutdown()
-    assert "Could not" not in caplog.text and {path.split("/")[-2] for path, _ in sent} == {"gone-2"}
-    assert "loss/G" in str(sent) and any(body.get("preempting") for _, body in sent)
+    monkeypatch.setattr(wandb, "init", init)
+    monkeypatch.setattr(signal, "signal", lambda *_: None)  # The tracker usually has a process to itself.
+    tracker = WandbTracker(Start(str(tmp_path), "gone", 0, {"log": {"wandb": "offline", "wandb_project": "p"}}))
+    tracker.scalars(10, {"loss/G": 1.0})
+    tracker.close(75)
+    wandb.teardown()
+    records = list(wandb_records(next(tmp_path.glob("wandb/offline-run-*/*.wandb"))))
+    assert {each.run.run_id for each in records if each.HasField("run")} == {"gone-2"}
+    assert [values_of(each.history.item)["loss/G"] for each in records if each.HasField("history")] == [1]
+    assert any(each.HasField("preempting") for each in records)
 
 
 @pytest.mark.slow

@@ -3,6 +3,7 @@
 import os
 import pty
 import re
+import shutil
 import signal
 import subprocess
 import sys
@@ -47,13 +48,14 @@ def test_the_time_limit_stops_a_run_that_then_ends_as_if_never_stopped(fake_work
 def test_a_signal_before_the_first_step_does_not_wait_for_the_compiler(resumable, tmp_path, moment):
     with resumable.training(*ENDLESS, env={"STYLEGAN_CACHE": str(tmp_path / "cold")}) as trainer:
         trainer.read_until(moment)
+        earlier = set(tmp_path.glob("cold/xla/*"))  # The estimate of the run's length compiles a little.
         if moment == "Compiling for":
             # Once the first program is in the cache, the compiler is at work on the second.
-            trainer.wait_until(lambda: any(tmp_path.glob("cold/xla/*")))
+            trainer.wait_until(lambda: set(tmp_path.glob("cold/xla/*")) - earlier)
         trainer.terminate()
         status, printed = trainer.finish()
     assert status == 75 and "before training began" in printed
-    assert len(list(tmp_path.glob("cold/xla/*"))) <= 1
+    assert len(set(tmp_path.glob("cold/xla/*")) - earlier) <= 1
     assert resumable.steps_saved() == [14, 20]
 
 
@@ -176,9 +178,10 @@ def test_data_that_vanishes_ends_the_run_with_its_last_step_saved(fake_resumable
     env = {"STYLEGAN_CACHE": str(tmp_path / "cache"), "JAX_COMPILATION_CACHE_DIR": str(cache_dir("xla"))}
     with fake_resumable.training(*ENDLESS, env=env) as trainer:
         trainer.wait_until(lambda: len(fake_resumable.rows()) > 22)
+        shutil.rmtree(fake_resumable.path / "images")
         next(tmp_path.glob("cache/images/*.pixels")).write_bytes(b"")
         status, printed = trainer.finish()
-    assert status == 1 and "cut short" in printed
+    assert status == 1 and "is damaged" in printed and "Saved " in printed, printed
     assert fake_resumable.steps_saved() == [20, fake_resumable.rows()[-1]["step"]]
 
 
