@@ -117,7 +117,7 @@ class CheckpointConfig(Section):
     """Multiples of this step are saved, and stay for good."""
     keep_minutes: PositiveFloat | None = None
     """A checkpoint stays until the one after it is this old. Set it for a folder that uploads later, as Drive does."""
-    snapshots: NonNegativeInt = 20
+    snapshots: Annotated[int, Field(ge=0, le=10_000)] = 20
     """How many previews keep their generator, to sample as RUN:STEP. They thin out toward the past."""
     snapshot_gb: PositiveFloat = 2
     """Those snapshots take at most this many gigabytes together."""
