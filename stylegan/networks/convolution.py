@@ -48,6 +48,10 @@ class Convolutions:
         """Filter and convolve by a kernel [in, out], to half the size."""
         return self.pointwise(self.halve(x), kernel)
 
+    def sum_of_taps(self, kernel: Array) -> Array:
+        """[in, out]"""
+        return kernel.sum(axis=(0, 1))
+
     def halve(self, x: Array) -> Array:
         """Filter, and keep every second pixel."""
         return self.blur(x, 1)[:, ::2, ::2]

@@ -12,15 +12,16 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
-from stylegan.networks.convolution import Convolutions
+from stylegan.networks.convolution import LAYOUT, Convolutions
 from stylegan.networks.resampling import blur_by_slices, pad_image, upsample_by_matrices
 
 # Of the usual choices, these interpolation points round least in float32: about 2e-6 for a tile of 4.
 _POINTS = 0, 1, -1, 2, -0.5
 # For so few pixels in a batch, transforming the kernel costs more than it saves.
 _FEW_PIXELS = 256
+_QUICK_OUTPUTS = 32
 _IN_BOUNDS: dict[str, Any] = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
 
 
@@ -31,16 +32,19 @@ class CpuConvolutions(Convolutions):
     wide: int = 64
 
     def same(self, x: Array, kernel: Array) -> Array:
+        is_small = math.prod(x.shape[:3]) <= _FEW_PIXELS
         if min(kernel.shape[2:]) < self.wide:
-            return super().same(x, kernel)
-        if math.prod(x.shape[:3]) <= _FEW_PIXELS:
+            return super().same(x, kernel) if is_small else _narrow(x, kernel)
+        if is_small:
             return _by_windows(pad_image(x, 1, 1), kernel, stride=1)
         return _winograd(x, kernel, tile=4, stride=1, padding=1)
 
     def strided(self, x: Array, kernel: Array) -> Array:
-        if min(kernel.shape[2:]) < self.wide:
+        is_narrow = min(kernel.shape[2:]) < self.wide
+        is_small = len(x) * (x.shape[1] // 2) * (x.shape[2] // 2) <= _FEW_PIXELS
+        if is_narrow and is_small:
             return super().strided(x, kernel)
-        if len(x) * (x.shape[1] // 2) * (x.shape[2] // 2) <= _FEW_PIXELS:
+        if is_narrow or is_small:
             return _by_windows(x, kernel, stride=2)
         return _winograd(x, kernel, tile=2, stride=2, padding=0)
 
@@ -61,8 +65,39 @@ class CpuConvolutions(Convolutions):
     def blur(self, x: Array, padding: int) -> Array:
         return blur_by_slices(x, padding)
 
+    def sum_of_taps(self, kernel: Array) -> Array:
+        if min(kernel.shape[2:]) < self.wide:
+            return super().sum_of_taps(kernel)
+        # On more than one thread, XLA's reduction over so short an axis takes longer than the convolution.
+        return functools.reduce(jnp.add, jnp.unstack(kernel.reshape(-1, *kernel.shape[2:])))
+
     def upsample(self, image: Array) -> Array:
         return upsample_by_matrices(image)
+
+
+@jax.custom_vjp
+def _narrow(x: Array, kernel: Array) -> Array:
+    """XLA's own convolution, with the same padding. Its quick kernel needs many outputs, so few are made in pairs."""
+    pixels = 2 if kernel.shape[3] < _QUICK_OUTPUTS and x.shape[2] % 2 == 0 else 1
+    shifted = [jnp.pad(kernel, [(0, 0), (k, pixels - 1 - k), (0, 0), (0, 0)]) for k in range(pixels)]
+    y = lax.conv_general_dilated(x, jnp.concatenate(shifted, 3), (1, pixels), [(1, 1)] * 2, dimension_numbers=LAYOUT)
+    return y.reshape(*x.shape[:3], -1)
+
+
+def _narrow_gradients(saved: tuple[Array, Array], dy: Array) -> tuple[Array, Array]:
+    """The kernel's is one product, of three shifts of `x` along the height with three of `dy` along the width."""
+    x, kernel = saved
+
+    def shifts(x: Array, axis: int) -> Array:
+        padded = jnp.pad(x, [(1, 1) if other == axis else (0, 0) for other in range(4)])
+        thrice = jnp.concatenate([lax.slice_in_dim(padded, k, k + x.shape[axis], axis=axis) for k in range(3)], 3)
+        return thrice.reshape(-1, 3 * x.shape[3])
+
+    dkernel = (shifts(x, 1).T @ shifts(dy, 2)).reshape(3, x.shape[3], 3, -1).swapaxes(1, 2)[:, ::-1]
+    return _narrow(dy, jnp.flip(kernel, (0, 1)).swapaxes(2, 3)), dkernel
+
+
+_narrow.defvjp(lambda x, kernel: (_narrow(x, kernel), (x, kernel)), _narrow_gradients)
 
 
 def _by_windows(x: Array, kernel: Array, stride: int) -> Array:

@@ -84,7 +84,7 @@ class StyledConv(nn.Module):
             # and that of a maximum is infinite if XLA computes its argument twice and rounds it differently.
             weight /= jnp.abs(lax.stop_gradient(weight)).max(axis=(0, 1, 2)) * math.sqrt(9 * inputs)
             style /= jnp.abs(lax.stop_gradient(style)).max(axis=1, keepdims=True)
-        demodulation = lax.rsqrt(jnp.square(style) @ jnp.square(weight).sum(axis=(0, 1)) + 1e-8)
+        demodulation = lax.rsqrt(jnp.square(style) @ ops.sum_of_taps(jnp.square(weight)) + 1e-8)
 
         x *= style[:, None, None].astype(dtype)
         if self.up:
