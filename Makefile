@@ -25,6 +25,7 @@ $(INSTALLED): requirements.txt requirements/$(ACCELERATOR).txt pyproject.toml
 	$(PYTHON) -m venv $(AFRESH) .venv
 	$(BIN)/python -m pip install --quiet -r requirements/$(ACCELERATOR).txt
 	$(BIN)/python -m pip install --quiet --no-deps --no-build-isolation --editable .
+	$(BIN)/python -m compileall -q stylegan
 	touch $@
 
 # For benchmarks/compile_for.py. They lie apart, or JAX would look for a card at every start.

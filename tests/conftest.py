@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 import signal
@@ -24,6 +25,11 @@ QUICK_COMPILING = ["--xla_backend_optimization_level=0"]
 if jax.__version_info__[:2] == (0, 10):
     QUICK_COMPILING += ["--xla_cpu_use_fusion_emitters=false", "--xla_cpu_parallel_codegen_split_count=1"]
 os.environ.setdefault("XLA_FLAGS", " ".join(QUICK_COMPILING))
+# Much of tracing goes on collecting garbage, and on noting the Python stack of each operation.
+gc.set_threshold(50_000)
+jax.config.update(
+    "jax_traceback_in_locations_limit", int(os.environ.setdefault("JAX_TRACEBACK_IN_LOCATIONS_LIMIT", "0"))
+)
 
 # Under nohup or `&`, the tests' processes would inherit these as ignored. A caught signal is passed on as the default.
 for number in (signal.SIGHUP, signal.SIGINT):

@@ -1,6 +1,7 @@
 """The `stylegan` command: flags and printing only, a file a subcommand."""
 
 import difflib
+import gc
 import importlib
 import io
 import os
@@ -30,6 +31,7 @@ def main(arguments: list[str] | None = None) -> int:
     name, *flags = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
     if arguments is None:
         _use_utf8()
+        gc.set_threshold(50_000)  # Importing and tracing make millions of objects that last.
     _open_closed_streams()
     try:
         with showing_notices():
