@@ -10,6 +10,8 @@ Any further flag goes to the trainer.
 import argparse
 import json
 import os
+import shlex
+import signal
 import statistics
 import subprocess
 import sys
@@ -28,15 +30,34 @@ from stylegan.gan.initialization import initial_state
 from stylegan.gan.step import TrainingStep
 from stylegan.training.resolved_config import resolve
 
+_TURN_SECONDS, _BARE_STEPS_A_TURN, _FIRST_STEPS = 2, 16, 10  # R1 comes once in 16 steps.
 
-def run_trainer(folder: Path, steps: int, flags: list[str], trained: float = 0) -> tuple[float, float]:
-    """Train up to `steps`. Returns the seconds until training began, and `trained` plus those of training."""
-    command = [sys.executable, "-m", "stylegan", "train", "--config", "quickstart", "--run_dir", str(folder)]
-    started = time.time()
-    subprocess.run([*command, *flags, "--train.steps", str(steps)], check=True, stderr=subprocess.DEVNULL)
-    last_row = json.loads((folder / "metrics.jsonl").read_text().splitlines()[-1])
-    until_last_row = (folder / "metrics.jsonl").stat().st_mtime - started
-    return until_last_row - (last_row["time"] - trained), last_row["time"]
+
+class Trainer(subprocess.Popen[bytes]):
+    """The quickstart, from wherever it was up to `steps`."""
+
+    def __init__(self, folder: Path, steps: int, flags: list[str]) -> None:
+        self._metrics, self._started = folder / "metrics.jsonl", time.time()
+        self._before = self.last_row()
+        command = [sys.executable, "-m", "stylegan", "train", "--config", "quickstart", "--run_dir", str(folder)]
+        super().__init__([*command, *flags, "--train.steps", str(steps)], stderr=subprocess.DEVNULL)
+
+    def last_row(self) -> dict[str, float]:
+        lines = self._metrics.read_text().split("\n")[:-1] if self._metrics.exists() else []
+        return json.loads(lines[-1]) if lines else {"step": 0, "time": 0}
+
+    def progress(self) -> tuple[float, float]:
+        """The steps of this start so far, and their seconds by the trainer's clock."""
+        row = self.last_row()
+        return row["step"] - self._before["step"], row["time"] - self._before["time"]
+
+    def seconds_to_first_step(self) -> float:
+        """Waits for the first row."""
+        while not self.progress()[0]:
+            if self.poll():
+                sys.exit(f"The trainer failed: {shlex.join(map(str, self.args))}")
+            time.sleep(0.05)
+        return time.time() - self._started - self.progress()[1]
 
 
 def bare_loop() -> Callable[[int], float]:
@@ -61,23 +82,39 @@ def bare_loop() -> Callable[[int], float]:
     return run
 
 
+def ratio_to_bare_steps(trainer: Trainer, steps: int, bare: Callable[[int], float]) -> float:
+    """The trainer is frozen during the bare turns, which are short so that both meet the same drift in speed."""
+    turns, frozen = [], 0.0
+    while trainer.poll() is None:
+        time.sleep(_TURN_SECONDS)
+        trainer.send_signal(signal.SIGSTOP)
+        started = time.perf_counter()
+        try:
+            if trainer.progress()[0] < steps:
+                turns.append(bare(_BARE_STEPS_A_TURN))
+                frozen += time.perf_counter() - started
+        finally:
+            trainer.send_signal(signal.SIGCONT)
+    taken, seconds = trainer.progress()
+    return (seconds - frozen) / taken / (statistics.mean(turns) / _BARE_STEPS_A_TURN)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--steps", type=int, default=250, help="in each turn")
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--steps", type=int, default=500, help="in each round, which is a restart")
     options, flags = parser.parse_known_args()
     with tempfile.TemporaryDirectory() as scratch:
         os.environ["STYLEGAN_CACHE"], folder = scratch, Path(scratch) / "run"
-        cold, trained = run_trainer(folder, options.steps, flags)
+        with Trainer(folder, _FIRST_STEPS, flags) as trainer:
+            print(f"First step, cold: {trainer.seconds_to_first_step():.1f} s")
         bare, restarts, ratios = bare_loop(), [], []
-        for turn in range(2, options.rounds + 2):
-            wait, total = run_trainer(folder, turn * options.steps, flags, trained)
-            restarts.append(wait)
-            ratios.append((total - trained) / bare(options.steps))
-            trained = total
-    print(f"First step, cold: {cold:.1f} s")
+        for number in range(1, options.rounds + 1):
+            with Trainer(folder, _FIRST_STEPS + number * options.steps, flags) as trainer:
+                restarts.append(trainer.seconds_to_first_step())
+                ratios.append(ratio_to_bare_steps(trainer, options.steps, bare))
     for name, values in (("First step on a restart, s", restarts), ("Time of train.py / bare steps", ratios)):
-        print(f"{name}: median {statistics.median(values):.2f}, from {min(values):.2f} to {max(values):.2f}")
+        print(f"{name}: median {statistics.median(values):.3f}, from {min(values):.3f} to {max(values):.3f}")
 
 
 if __name__ == "__main__":
