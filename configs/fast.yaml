@@ -13,6 +13,8 @@ train:
   style_mixing: 0
   pl_weight: 0
 augment:
+  mode: fixed
+  p: 1
   groups: diffaugment
 feature_d:
   enabled: true

@@ -15,7 +15,7 @@ _DERIVED = (
     *("data.resolution", "data.channels", "data.labels", "model.channel_base"),
     *("train.batch", "train.mbstd_group", "train.lr", "train.r1_gamma", "train.ema_kimg"),
     *("augment.kimg", "init.source", "init.only", "init.ignore", "init.freeze_d", "adapt.anchors"),
-    *("data.max_resolution", "data.legacy", "feature_d.resolution"),
+    *("data.max_resolution", "data.legacy", "model.d_channel_base", "feature_d.resolution"),
 )
 # These are derived where they are `auto`, and the others where they are null.
 _AUTOMATIC = "model.channel_max", "train.kimg", "train.ema_rampup"

@@ -17,7 +17,7 @@ class Sizing(NamedTuple):
     backbone_zoom: int
 
 
-ON_A_CPU = Sizing(64, top_channels=16, channel_max=64, batch=16, lr=0.008, kimg_a_device=20, backbone_zoom=1)
+ON_A_CPU = Sizing(64, top_channels=16, channel_max=64, batch=8, lr=0.007, kimg_a_device=20, backbone_zoom=1)
 ON_ACCELERATORS = Sizing(
     256, top_channels=32, channel_max=256, batch=32, lr=0.0025, kimg_a_device=2000, backbone_zoom=2
 )
@@ -29,18 +29,19 @@ def fast_defaults(values: Values, sizing: Sizing, devices: int, images: int) -> 
     """`data.resolution` must be known."""
     width, height = parse_size(values["data.resolution"])
     resolution, unit = math.sqrt(width * height), math.lcm(values["train.mbstd_group"] or 4, devices)
-    # A trained network of any width may be fine-tuned, so that keeps the usual, gentler rate.
-    rate = {} if values["init.source"] else {"train.lr": sizing.lr}
+    least_base = 4 << base_grid(width, height)[2]
+    base = values["model.channel_base"] or sizing.top_channels * least_base
+    # A network to fine-tune has its own widths, and keeps the usual, gentler rate.
+    from_scratch = {"train.lr": sizing.lr, "model.d_channel_base": max(base // 2, least_base)}
     backbone = {"feature_d.resolution": backbone_resolution(sizing.backbone_zoom * resolution)}
     return {
-        **rate,
+        **({} if values["init.source"] else from_scratch),
         **(backbone if values["feature_d.enabled"] else {}),
-        "model.channel_base": sizing.top_channels * (4 << base_grid(width, height)[2]),
+        "model.channel_base": base,
         "model.channel_max": sizing.channel_max,
         "train.batch": math.ceil(sizing.batch / unit) * unit,
         "train.kimg": min(sizing.kimg_a_device * min(devices, _MOST_DEVICES), images * _MOST_EPOCHS / 1000),
         "train.r1_gamma": resolution / 32,
-        "augment.kimg": 20,
     }
 
 

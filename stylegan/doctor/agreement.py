@@ -89,7 +89,7 @@ def _results(config: StepConfig, params_G: Params, params_D: Params, draws: Draw
     def path_length(params: Params) -> Array:
         return losses.path_length_penalty(config, params, draws, reals.labels, jnp.float32(0), counted)[0].mean()
 
-    with config.compute.true_float32():
+    with config.compute.product_precision():
         results: dict[str, Any] = {
             "images": config.generator.apply({"params": params_G}, draws.z, reals.labels, draws.noise),
             "logits": discriminator(params_D).of_reals(*reals).ordinary,

@@ -4,6 +4,7 @@ Each batch norm is folded into the convolution before it.
 """
 
 import dataclasses
+import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -11,7 +12,6 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jax.nn import relu
-from scipy.special import ndtr
 
 from stylegan.features.weights import IMAGENET_DEVIATION, IMAGENET_MEAN, Published, Shapes, Tensors
 from stylegan.networks.convolution import Convolutions
@@ -55,15 +55,14 @@ class ResNet:
     bottleneck: bool = False
 
     def taps(self, params: Any, images: Array, convolutions: Convolutions) -> list[Array]:
-        """From RGB in 0…255 to the output of the stem and of each stage, at strides 2, 4, 8 and 16."""
+        """From RGB in 0…255 to the output of each stage, at strides 4, 8 and 16."""
 
         def apply(layer: Layer, x: Array) -> Array:
             kernel, bias = (params[layer.conv][name].astype(x.dtype) for name in ("kernel", "bias"))
             return _convolve(x, kernel, layer.stride, convolutions) + bias
 
         standardised = ((images / 255 - IMAGENET_MEAN) / IMAGENET_DEVIATION).astype(images.dtype)
-        taps = [relu(apply(_STEM, standardised))]
-        x = _max_pool(taps[0])
+        x, taps = _max_pool(relu(apply(_STEM, standardised))), []
         for stage in self._stages():
             for (*hidden, last), shortcut in stage:
                 y = x
@@ -82,7 +81,7 @@ class ResNet:
         def after(layer: Layer) -> Moments:
             return Moments(tensors[f"{layer.norm}.bias"], np.square(tensors[f"{layer.norm}.weight"]))
 
-        taps = [x := _rectified(after(_STEM))]
+        x, taps = _rectified(after(_STEM)), []
         for stage in self._stages():
             for residual, shortcut in stage:
                 x = _rectified(Moments(*np.add(after(residual[-1]), after(shortcut) if shortcut else x)))
@@ -192,7 +191,8 @@ def _max_pool(x: Array) -> Array:
 
 def _rectified(normal: Moments) -> Moments:
     mean, deviation = normal.mean, np.sqrt(normal.variance + 1e-12)
-    passed, density = ndtr(mean / deviation), np.exp(-np.square(mean / deviation) / 2) / np.sqrt(2 * np.pi)
+    passed = np.vectorize(math.erfc)(-mean / deviation / math.sqrt(2)) / 2
+    density = np.exp(-np.square(mean / deviation) / 2) / np.sqrt(2 * np.pi)
     first = mean * passed + deviation * density
     second = (np.square(mean) + normal.variance) * passed + mean * deviation * density
     return Moments(first, np.maximum(second - np.square(first), 0))

@@ -97,7 +97,7 @@ class StepConfig:
 
     @property
     def feature_discriminator(self) -> FeatureDiscriminator | None:
-        return FeatureDiscriminator(self.feature_d, self.compute, self.mbstd_group) if self.feature_d.enabled else None
+        return FeatureDiscriminator(self.feature_d, self.compute) if self.feature_d.enabled else None
 
     def frozen_weights(self) -> Params:
         """Those of both discriminators that are neither trained nor saved."""

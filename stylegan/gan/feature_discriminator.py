@@ -13,7 +13,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
 from stylegan.config.feature_d import FeatureDConfig
 from stylegan.features.network import to_rgb
@@ -21,9 +21,8 @@ from stylegan.features.resnet import RESNETS, Moments
 from stylegan.features.weights import read_weights
 from stylegan.networks.compute import Compute
 from stylegan.networks.convolution import Convolutions
-from stylegan.networks.discriminator import of_each_group
 from stylegan.networks.initial import normal_param
-from stylegan.networks.layers import Dense, activate
+from stylegan.networks.layers import Dense, activate, zeros
 from stylegan.networks.resampling import pad_image
 
 _WIDTH = 64  # of the projections and the heads
@@ -33,7 +32,6 @@ _LOGITS_A_SIDE = 4
 class FeatureDiscriminator(nn.Module):
     settings: FeatureDConfig
     compute: Compute
-    group: int  # the samples that share batch statistics
 
     @nn.compact
     def __call__(self, frozen: Mapping[str, Any], images: Array, labels: Array) -> Array:
@@ -42,7 +40,7 @@ class FeatureDiscriminator(nn.Module):
         further = max(math.ceil(math.log2(min(maps[-1].shape[1:3]) / _LOGITS_A_SIDE)), 0)
         # Each head ends on the same grid, so that all count equally.
         logits = [
-            Head(len(maps) - 1 - index + further, self.compute.convolutions, self.group, name=f"head{index}")(x, labels)
+            Head(len(maps) - 1 - index + further, self.compute.convolutions, name=f"head{index}")(x, labels)
             for index, x in enumerate(maps)
         ]
         return jnp.concatenate(logits, axis=1)
@@ -66,37 +64,22 @@ class FeatureDiscriminator(nn.Module):
 
 
 class Head(nn.Module):
+    """Unlike Projected GAN's, it has no batch norm, with which the generator learned more slowly."""
+
     halvings: int
     convolutions: Convolutions
-    group: int
 
     @nn.compact
     def __call__(self, x: Array, labels: Array) -> Array:
+        ops = self.convolutions
         for layer in range(max(self.halvings, 1)):
-            x = NormalisedConv(bool(self.halvings), self.convolutions, self.group, name=f"conv{layer}")(x)
+            kernel = normal_param(self, f"weight{layer}", (3, 3, _WIDTH, _WIDTH)) / math.sqrt(9 * _WIDTH)
+            x = ops.strided(pad_image(x, 1, 1), kernel) if self.halvings else ops.same(x, kernel)
+            x = activate(x + self.param(f"bias{layer}", zeros, (_WIDTH,)))
         # One direction for all images, plus one for the label (Miyato and Koyama 2018).
         direction = Dense(_WIDTH, name="out")(jnp.pad(labels, [(0, 0), (1, 0)], constant_values=1))
-        return (x * direction[:, None, None]).sum(axis=3).reshape(len(x), -1) / math.sqrt(_WIDTH)
-
-
-class NormalisedConv(nn.Module):
-    """A 3×3 convolution, batch norm within fixed groups of samples, and the activation."""
-
-    down: bool
-    convolutions: Convolutions
-    group: int
-
-    @nn.compact
-    def __call__(self, x: Array) -> Array:
-        kernel = normal_param(self, "weight", (3, 3, _WIDTH, _WIDTH)) / math.sqrt(9 * _WIDTH)
-        x = self.convolutions.strided(pad_image(x, 1, 1), kernel) if self.down else self.convolutions.same(x, kernel)
-
-        def group_mean(x: Array) -> Array:
-            return of_each_group(lambda groups: groups.mean(axis=1), x.mean(axis=(1, 2), keepdims=True), self.group)
-
-        x -= group_mean(x)
-        x *= lax.rsqrt(group_mean(jnp.square(x)) + 1e-5) * self.param("scale", nn.initializers.ones, (_WIDTH,))
-        return activate(x + self.param("bias", nn.initializers.zeros, (_WIDTH,)))
+        logits = (x * direction[:, None, None]).sum(axis=3).reshape(len(x), -1) / math.sqrt(_WIDTH)
+        return logits + self.param("level", zeros, ())
 
 
 @functools.lru_cache(maxsize=1)

@@ -58,7 +58,7 @@ def gradients(
         return zeroed(gradient, config.frozen_layers), means
 
     indices = parallel.sample_indices(*jax.tree.leaves(inputs)[0].shape[:2])
-    with config.compute.true_float32():
+    with config.compute.product_precision():
         return parallel.total(_accumulate(of_micro_batch, indices, inputs))
 
 

@@ -86,13 +86,13 @@ def images_a_device(architecture: Architecture, platform: str) -> int:
 
 def apply_mapping(network: Generator, weights: Any, z: Any, labels: Any, psi: Any = 1) -> Array:
     """Latents and labels to [N, styles, w_dim], truncated toward the average w."""
-    with network.compute.true_float32():
+    with network.compute.product_precision():
         return truncate(network.bind({"params": weights["params_ema_G"]}).map(z, labels), weights["w_avg"], psi)
 
 
 def apply_synthesis(network: Generator, weights: Any, ws: Any, noise: Any = None) -> Array:
     """[N, styles, w_dim] to images, nominally within [-1, 1]."""
-    with network.compute.true_float32():
+    with network.compute.product_precision():
         return network.bind({"params": weights["params_ema_G"]}).synthesise(ws, noise or weights["noise_const"])
 
 

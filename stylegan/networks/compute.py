@@ -51,7 +51,7 @@ class Compute:
         in_half = block in architecture.blocks[1:][-_HALF_PRECISION_BLOCKS:]
         return jnp.dtype(self.precision if in_half else "float32")
 
-    def true_float32(self) -> contextlib.AbstractContextManager[Any]:
+    def product_precision(self) -> contextlib.AbstractContextManager[Any]:
         """Trace the networks inside this. Products are exact in float32, and TF32 beside layers in half precision."""
         if isinstance(self.convolutions, CpuConvolutions) and jax.default_backend() == "cpu":
             return contextlib.nullcontext()

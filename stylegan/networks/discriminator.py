@@ -2,7 +2,6 @@
 
 import itertools
 import math
-from collections.abc import Callable
 
 import flax.linen as nn
 import jax.numpy as jnp
@@ -88,19 +87,12 @@ class Head(nn.Module):
 
 
 def minibatch_stddev(x: Array, group: int) -> Array:
-    """[N, H, W, 1]: how much the features vary within each group of samples."""
-    spread = of_each_group(
-        lambda groups: jnp.sqrt(groups.var(axis=1) + 1e-8).mean(axis=1), x.reshape(len(x), -1), group
-    )
-    return jnp.broadcast_to(spread[:, None, None, None], (*x.shape[:3], 1))
-
-
-def of_each_group(statistic: Callable[[Array], Array], x: Array, group: int) -> Array:
-    """For each sample, a statistic of its run of `group` consecutive ones: from [groups, group, ...] to [groups, ...].
+    """[N, H, W, 1]: how much the features vary within each run of `group` consecutive samples.
 
     Where a device holds only part of a group, the devices pool their samples.
     """
     split = len(x) % group != 0
     pooled = parallel.gather(x) if split else x
-    values = statistic(pooled.reshape(-1, group, *x.shape[1:])).repeat(group, axis=0)
-    return parallel.own_part(values) if split else values
+    groups = pooled.reshape(-1, group, math.prod(x.shape[1:]))
+    spread = jnp.sqrt(groups.var(axis=1) + 1e-8).mean(axis=1).repeat(group)
+    return jnp.broadcast_to((parallel.own_part(spread) if split else spread)[:, None, None, None], (*x.shape[:3], 1))

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from jax.flatten_util import ravel_pytree
 
-from stylegan import InputError, parallel
+from stylegan import InputError
 from stylegan.checkpoint import read_checkpoint
 from stylegan.config.feature_d import FeatureDConfig
 from stylegan.features.resnet import RESNETS
@@ -39,7 +39,7 @@ def test_a_backbone_agrees_with_timm_and_its_weights_foretell_the_scale_of_its_t
     network, recorded = RESNETS[name], np.load(Path(__file__).with_name("timm.npz"))
     tensors = read_weights(name, network.published, network.shapes(), None)
     taps = jax.jit(network.taps, static_argnums=2)(network.convert(tensors), timm_image(), Convolutions())
-    for index, (tap, moments) in enumerate(zip(taps, network.moments(tensors), strict=True)):
+    for index, (tap, moments) in enumerate(zip(taps, network.moments(tensors), strict=True), 1):
         np.testing.assert_allclose(tap[..., :: tap.shape[-1] // 8], recorded[f"{name}/{index}"], rtol=0, atol=1e-4)
         assert 1 / 4 < np.sqrt(np.square(np.asarray(tap) - moments.mean).mean() / moments.variance.mean()) < 4
 
@@ -52,24 +52,21 @@ def test_a_backbone_agrees_with_timm_and_its_weights_foretell_the_scale_of_its_t
         ((512, 512, 3), 2, "bfloat16", 256, (4, 4)),
     ],
 )
-def test_four_heads_judge_any_kind_of_image_on_one_grid(backbone, shape, label_dim, precision, resolution, grid):
-    heads = FeatureDiscriminator(FeatureDConfig(resolution=resolution), Compute(Convolutions(), precision), group=4)
+def test_three_heads_judge_any_kind_of_image_on_one_grid(backbone, shape, label_dim, precision, resolution, grid):
+    heads = FeatureDiscriminator(FeatureDConfig(resolution=resolution), Compute(Convolutions(), precision))
     inputs = frozen_weights(DEFAULT, backbone), np.zeros((4, *shape), np.float32), np.eye(4, label_dim)
     logits, _ = jax.eval_shape(heads.init_with_output, jax.random.key(0), *inputs)
-    assert logits.shape == (4, 4 * grid[0] * grid[1]) and logits.dtype == np.float32
+    assert logits.shape == (4, 3 * grid[0] * grid[1]) and logits.dtype == np.float32
 
 
-def test_batch_statistics_stay_within_a_group_however_it_is_shared_among_devices():
-    head, rng = Head(1, Convolutions(), group=4), np.random.default_rng(0)
-    x, labels = rng.standard_normal((8, 4, 4, 64), np.float32), np.eye(2)[[0, 1] * 4]
+def test_a_head_judges_each_sample_alone_and_by_its_label():
+    head, rng = Head(1, Convolutions()), np.random.default_rng(0)
+    x, labels = rng.standard_normal((4, 4, 4, 64), np.float32), np.eye(2)[[0, 1] * 2]
     shapes = jax.eval_shape(head.init, jax.random.key(0), x, labels)["params"]
-    judge = functools.partial(head.apply, {"params": jax.tree.map(lambda s: rng.normal(size=s.shape), shapes)})
-    whole = jax.jit(judge)
-    split = parallel.on_devices(judge)(x[:4].reshape(2, 2, 4, 4, 64), labels[:4].reshape(2, 2, 2))
-    np.testing.assert_allclose(np.reshape(split, (4, -1)), whole(x, labels)[:4], atol=1e-5)
-    other_neighbour = whole(np.concatenate([2 * x[:1], x[1:]]), labels)
-    assert np.asarray(other_neighbour != whole(x, labels)).any(axis=1).tolist() == [True] * 4 + [False] * 4
-    assert np.all(whole(x, labels[:, ::-1]) != whole(x, labels))
+    judge = jax.jit(functools.partial(head.apply, {"params": jax.tree.map(lambda s: rng.normal(size=s.shape), shapes)}))
+    other_neighbour = judge(np.concatenate([2 * x[:1], x[1:]]), labels)
+    assert np.asarray(other_neighbour != judge(x, labels)).any(axis=1).tolist() == [True, False, False, False]
+    assert np.all(judge(x, labels[:, ::-1]) != judge(x, labels))
 
 
 def test_the_noise_strengths_alone_can_learn_more_slowly():

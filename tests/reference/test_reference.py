@@ -165,7 +165,7 @@ def test_seventeen_steps_of_the_trainer(name):
     for actual, expected in zip(np.transpose(losses), recording["run/losses"].T, strict=True):
         ran = ~np.isnan(expected)
         assert error(actual[ran], expected[ran]) < 1e-3
-    with config.compute.true_float32():
+    with config.compute.product_precision():
         image = jax.jit(config.generator.apply)(
             {"params": state.params_ema_G}, recording["in/z"], recording.labels, state.noise_const
         )

@@ -45,11 +45,12 @@ def fast(path, **overrides):
 def test_on_a_cpu_it_trains_in_colour_at_64_px_at_most(photos, size, resolution, base, backbone):
     config, _ = resolve(keys.values_of(fast(photos(size))), write_cache=False)
     assert (config.data.resolution, config.data.channels, config.feature_d.resolution) == (resolution, 3, backbone)
-    assert (config.model.channel_base, config.model.channel_max, config.train.batch) == (base, 64, 16)
+    assert (config.model.channel_base, config.model.channel_max, config.train.batch) == (base, 64, 8)
+    assert config.model.d_channel_base == base // 2
 
 
 def test_a_key_that_is_set_stays(photos):
-    given = {"data.resolution": 128, "model.channel_max": 512, "train.batch": 8, "train.lr": 1, "train.steps": 5}
+    given = {"data.resolution": 128, "model.channel_max": 512, "train.batch": 16, "train.lr": 1, "train.steps": 5}
     values = keys.values_of(resolve(keys.values_of(fast(photos((256, 256)), **given)), write_cache=False)[0])
     assert {key: values[key] for key in given} == given and values["train.kimg"] is None
 
@@ -63,7 +64,7 @@ def test_accelerators_get_a_wider_and_longer_run_unless_the_images_are_few(devic
 def test_a_resume_keeps_the_length_and_the_width(photos, backbone):
     path, pretrained = photos((8, 8)), {"feature_d.weights": backbone}
     with faking():
-        assert stylegan.train(fast(path, **pretrained, **{"train.kimg": 0.032, "model.channel_max": 4})).step == 2
+        assert stylegan.train(fast(path, **pretrained, **{"train.kimg": 0.016, "model.channel_max": 4})).step == 2
         assert stylegan.train(fast(path, **pretrained)).step == 2
         assert stylegan.train(fast(path, **pretrained, **{"train.steps": 3})).step == 3
         assert stylegan.train(fast(path, **pretrained)).step == 3
