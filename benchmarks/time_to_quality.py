@@ -55,7 +55,8 @@ def recipes(options: argparse.Namespace) -> dict[str, stylegan.Config]:
     for lr, gamma in options.baseline or [(0.008, 1)]:
         name = f"ada-lr{lr}-gamma{gamma}"
         own = {"run_dir": str(options.folder / name), "train.lr": lr, "train.r1_gamma": gamma, "augment.kimg": 100}
-        configs[name] = stylegan.load_config("auto", shared | own | {"train.kimg": options.baseline_kimg})
+        own |= {"model.d_channel_base": None, "train.kimg": options.baseline_kimg}
+        configs[name] = stylegan.load_config("auto", shared | own)
     return configs
 
 

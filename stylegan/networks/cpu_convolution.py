@@ -21,7 +21,7 @@ from stylegan.networks.resampling import blur_by_slices, pad_image, upsample_by_
 _POINTS = 0, 1, -1, 2, -0.5
 # For so few pixels in a batch, transforming the kernel costs more than it saves.
 _FEW_PIXELS = 256
-_QUICK_OUTPUTS = 32
+_QUICK_OUTPUTS = 32  # With fewer, XLA's own convolution is several times slower.
 _IN_BOUNDS: dict[str, Any] = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
 
 
@@ -77,7 +77,7 @@ class CpuConvolutions(Convolutions):
 
 @jax.custom_vjp
 def _narrow(x: Array, kernel: Array) -> Array:
-    """XLA's own convolution, with the same padding. Its quick kernel needs many outputs, so few are made in pairs."""
+    """XLA's own convolution at stride 1. Where a pixel has few outputs, it makes two pixels at a time."""
     pixels = 2 if kernel.shape[3] < _QUICK_OUTPUTS and x.shape[2] % 2 == 0 else 1
     shifted = [jnp.pad(kernel, [(0, 0), (k, pixels - 1 - k), (0, 0), (0, 0)]) for k in range(pixels)]
     y = lax.conv_general_dilated(x, jnp.concatenate(shifted, 3), (1, pixels), [(1, 1)] * 2, dimension_numbers=LAYOUT)

@@ -26,7 +26,7 @@ from stylegan.networks.architecture import Architecture
 log = logging.getLogger(__name__)
 
 _A_MULTIPLY_ADD, _AN_ACTIVATION = 1.5, 700  # in a convolution, and in all that comes between two of them
-_A_BACKBONE_PIXEL = {"timm/resnet18.a1_in1k": 340_000, "timm/resnet50.a1_in1k": 800_000}  # in a step, with the heads
+_A_BACKBONE_PIXEL = {"timm/resnet18.a1_in1k": 250_000, "timm/resnet50.a1_in1k": 710_000}  # in a step, with the heads
 _A_WARPED_PIXEL = 60_000
 # Through a network, for each image. A gradient counts one more for the inputs, and another for the weights.
 _G_PASSES, _D_PASSES, _PATH_LENGTH_PASSES, _R1_PASSES = 4, 8, 4, 7
