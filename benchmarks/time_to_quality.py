@@ -22,11 +22,10 @@ from stylegan import runtime
 from stylegan.config import keys
 from stylegan.config.data import DataConfig
 from stylegan.data import open_dataset
-from stylegan.features import load_features
-from stylegan.metrics.extraction import Extractor
 from stylegan.training.resolved_config import resolve
 
-_OF_BOTH = "model.", "data.", "train.batch", "run_dir", "seed", "checkpoint."
+_OF_BOTH = "model.", "data.", "run_dir", "seed", "checkpoint."
+_BASELINE_BATCH = 16
 _POINTS_A_CURVE = 8
 
 
@@ -55,26 +54,26 @@ def recipes(options: argparse.Namespace) -> dict[str, stylegan.Config]:
     for lr, gamma in options.baseline or [(0.008, 1)]:
         name = f"ada-lr{lr}-gamma{gamma}"
         own = {"run_dir": str(options.folder / name), "train.lr": lr, "train.r1_gamma": gamma, "augment.kimg": 100}
-        own |= {"model.d_channel_base": None, "train.kimg": options.baseline_kimg}
+        own |= {"model.d_channel_base": None, "train.batch": _BASELINE_BATCH, "train.kimg": options.baseline_kimg}
         configs[name] = stylegan.load_config("auto", shared | own)
     return configs
 
 
 class Scorer:
-    def __init__(self, data: DataConfig, held_out: str) -> None:
-        training, unseen = (open_dataset(data.model_copy(update={"path": path})) for path in (data.path, held_out))
-        images, rng = training.images(np.arange(len(training))), np.random.default_rng(0)
-        self._extractor = Extractor(load_features("dinov2-small"), images.shape[1:])
-        self._judge = quality.Judge(
-            self._features(unseen.images(rng.permutation(len(unseen))[: quality.SAMPLES])),
-            np.concatenate([self._features(images), self._features(images[:, :, ::-1])]),
-        )
+    """The real images' features are kept in `file`, for a restart."""
+
+    def __init__(self, data: DataConfig, held_out: str, file: Path) -> None:
+        self._features = quality.Features()
+        if not file.exists():
+            training, unseen = (open_dataset(data.model_copy(update={"path": path})) for path in (data.path, held_out))
+            images = training.images(np.arange(len(training)))
+            chosen = np.random.default_rng(0).permutation(len(unseen))[: quality.HELD_OUT]
+            mirrored = np.concatenate([images, images[:, :, ::-1]])
+            np.savez(file, held_out=self._features(unseen.images(chosen)), training=self._features(mirrored))
+        self._judge = quality.Judge(**np.load(file))
 
     def __call__(self, images: np.ndarray) -> dict[str, float]:
         return self._judge(self._features(images))
-
-    def _features(self, images: np.ndarray) -> np.ndarray:
-        return self._extractor.statistics("DINOv2", lambda some: iter(images[some]), len(images), lambda: None).features
 
 
 def curve(name: str, run: Path, period: int, score: Scorer) -> list[Point]:
@@ -109,7 +108,7 @@ def main() -> None:
     runtime.reuse_freed_memory()
     configs = recipes(options)
     runs = {name: stylegan.train(config, callbacks=[Stopwatch()]) for name, config in configs.items()}
-    score = Scorer(configs["fast"].data, options.held_out)
+    score = Scorer(configs["fast"].data, options.held_out, options.folder / "real.npz")
     points = [point for name, run in runs.items() for point in curve(name, run.run_dir, options.period, score)]
     samples = {name: run.generator().images(range(40)) for name, run in runs.items()}
     print(report(points, samples, options.folder))

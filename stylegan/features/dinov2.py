@@ -47,9 +47,9 @@ _OUTSIDE_THE_LAYERS = {
 }
 
 
-def features(params: Any, images: Array) -> Array:
-    """[N, 384], the class token of the whole image at 224×224."""
-    last, _ = _encode(params, _embed(params, images, _GRID, _GRID), _DEPTH)
+def features(params: Any, images: Array, grid: int = _GRID) -> Array:
+    """[N, 384], the class token of the whole image at `grid` patches a side: by default 224×224."""
+    last, _ = _encode(params, _embed(params, images, grid, grid), _DEPTH)
     return _norm(params, "layernorm", last[:, 0])
 
 
