@@ -31,7 +31,8 @@ def main() -> None:
         step_config = StepConfig.from_config(config, label_dim=10 if config.data.labels else 0)
         state = state_template(step_config)
         of_G, of_D = megabytes(state.state_G.params), megabytes(state.state_D.params)
-        step = sum((of_G if phase.network == "G" else of_D) / every for phase, every in intervals(step_config).items())
+        sizes = {"G": of_G, "D": of_D, "GD": of_G + of_D}
+        step = sum(sizes[phase.network] / every for phase, every in intervals(step_config).items())
         print(f"| `{name}` | {config.data.resolution} | {of_G:.1f} | {of_D:.1f} | {step:.1f} |")
 
 

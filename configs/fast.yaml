@@ -1,4 +1,4 @@
-# A short run: a narrow StyleGAN2 with a feature discriminator, sized to the images and the hardware.
+# A short run: a narrow StyleGAN2 with a feature discriminator and a reconstruction loss, sized to the images and the hardware.
 #   python train.py --config fast --run_dir runs/mine --data.path ~/photos
 defaults: fast
 data:
@@ -13,8 +13,6 @@ train:
   style_mixing: 0
   pl_weight: 0
 augment:
-  mode: fixed
-  p: 1
   groups: diffaugment
 feature_d:
   enabled: true

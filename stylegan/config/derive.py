@@ -16,6 +16,7 @@ _DERIVED = (
     *("train.batch", "train.mbstd_group", "train.lr", "train.r1_gamma", "train.ema_kimg"),
     *("augment.kimg", "init.source", "init.only", "init.ignore", "init.freeze_d", "adapt.anchors"),
     *("data.max_resolution", "data.legacy", "model.d_channel_base", "feature_d.resolution"),
+    "feature_d.reconstruct",
 )
 # These are derived where they are `auto`, and the others where they are null.
 _AUTOMATIC = "model.channel_max", "train.kimg", "train.ema_rampup"

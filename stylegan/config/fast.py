@@ -17,7 +17,7 @@ class Sizing(NamedTuple):
     backbone_zoom: int
 
 
-ON_A_CPU = Sizing(64, top_channels=16, channel_max=64, batch=8, lr=0.007, kimg_a_device=20, backbone_zoom=1)
+ON_A_CPU = Sizing(64, top_channels=16, channel_max=64, batch=8, lr=0.0075, kimg_a_device=40, backbone_zoom=1)
 ON_ACCELERATORS = Sizing(
     256, top_channels=32, channel_max=256, batch=32, lr=0.0025, kimg_a_device=2000, backbone_zoom=2
 )
@@ -34,6 +34,8 @@ def fast_defaults(values: Values, sizing: Sizing, devices: int, images: int) -> 
     # A network to fine-tune has its own widths, and keeps the usual, gentler rate.
     from_scratch = {"train.lr": sizing.lr, "model.d_channel_base": max(base // 2, least_base)}
     backbone = {"feature_d.resolution": backbone_resolution(sizing.backbone_zoom * resolution)}
+    if not values["init.source"]:
+        backbone["feature_d.reconstruct"] = True
     return {
         **({} if values["init.source"] else from_scratch),
         **(backbone if values["feature_d.enabled"] else {}),
@@ -41,7 +43,8 @@ def fast_defaults(values: Values, sizing: Sizing, devices: int, images: int) -> 
         "model.channel_max": sizing.channel_max,
         "train.batch": math.ceil(sizing.batch / unit) * unit,
         "train.kimg": min(sizing.kimg_a_device * min(devices, _MOST_DEVICES), images * _MOST_EPOCHS / 1000),
-        "train.r1_gamma": resolution / 32,
+        "augment.kimg": 50,
+        "train.r1_gamma": resolution / 128,
     }
 
 

@@ -99,6 +99,10 @@ class StepConfig:
     def feature_discriminator(self) -> FeatureDiscriminator | None:
         return FeatureDiscriminator(self.feature_d, self.compute) if self.feature_d.enabled else None
 
+    @property
+    def reconstructs(self) -> bool:
+        return self.feature_d.enabled and bool(self.feature_d.reconstruct)
+
     def frozen_weights(self) -> Params:
         """Those of both discriminators that are neither trained nor saved."""
         pretrained = frozen_weights(self.feature_d.backbone, self.feature_d.weights) if self.feature_d.enabled else {}

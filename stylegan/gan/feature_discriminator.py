@@ -25,7 +25,7 @@ from stylegan.networks.initial import normal_param
 from stylegan.networks.layers import Dense, activate, zeros
 from stylegan.networks.resampling import pad_image
 
-_WIDTH = 64  # of the projections and the heads
+WIDTH = 64  # of the projections and the heads
 _LOGITS_A_SIDE = 4
 
 
@@ -33,10 +33,12 @@ class FeatureDiscriminator(nn.Module):
     settings: FeatureDConfig
     compute: Compute
 
-    @nn.compact
     def __call__(self, frozen: Mapping[str, Any], images: Array, labels: Array) -> Array:
         """What `frozen_weights` gave, images [N, H, W, C] in [-1, 1] and [N, label_dim] to logits [N, patches]."""
-        maps = self._projected(frozen, images)
+        return self.judge(self.maps(frozen, images), labels)
+
+    @nn.compact
+    def judge(self, maps: list[Array], labels: Array) -> Array:
         further = max(math.ceil(math.log2(min(maps[-1].shape[1:3]) / _LOGITS_A_SIDE)), 0)
         # Each head ends on the same grid, so that all count equally.
         logits = [
@@ -45,7 +47,8 @@ class FeatureDiscriminator(nn.Module):
         ]
         return jnp.concatenate(logits, axis=1)
 
-    def _projected(self, frozen: Mapping[str, Any], images: Array) -> list[Array]:
+    @nn.nowrap
+    def maps(self, frozen: Mapping[str, Any], images: Array) -> list[Array]:
         """Each tap's random projection plus those of the deeper taps, so that no head can attend to a few channels."""
         assert self.settings.resolution
         count, height, width, _ = images.shape
@@ -73,12 +76,12 @@ class Head(nn.Module):
     def __call__(self, x: Array, labels: Array) -> Array:
         ops = self.convolutions
         for layer in range(max(self.halvings, 1)):
-            kernel = normal_param(self, f"weight{layer}", (3, 3, _WIDTH, _WIDTH)) / math.sqrt(9 * _WIDTH)
+            kernel = normal_param(self, f"weight{layer}", (3, 3, WIDTH, WIDTH)) / math.sqrt(9 * WIDTH)
             x = ops.strided(pad_image(x, 1, 1), kernel) if self.halvings else ops.same(x, kernel)
-            x = activate(x + self.param(f"bias{layer}", zeros, (_WIDTH,)))
+            x = activate(x + self.param(f"bias{layer}", zeros, (WIDTH,)))
         # One direction for all images, plus one for the label (Miyato and Koyama 2018).
-        direction = Dense(_WIDTH, name="out")(jnp.pad(labels, [(0, 0), (1, 0)], constant_values=1))
-        logits = (x * direction[:, None, None]).sum(axis=3).reshape(len(x), -1) / math.sqrt(_WIDTH)
+        direction = Dense(WIDTH, name="out")(jnp.pad(labels, [(0, 0), (1, 0)], constant_values=1))
+        logits = (x * direction[:, None, None]).sum(axis=3).reshape(len(x), -1) / math.sqrt(WIDTH)
         return logits + self.param("level", zeros, ())
 
 
@@ -97,6 +100,6 @@ def frozen_weights(backbone: str, file: str | None) -> dict[str, Any]:
 def _projection(tap: Moments, rng: np.random.RandomState) -> dict[str, np.ndarray]:
     """Standardises the channels and mixes them. The floor keeps a channel that hardly varies from being magnified."""
     deviation = np.sqrt(tap.variance + 0.05 * tap.variance.mean())
-    kernel = rng.standard_normal((len(deviation), _WIDTH)) / math.sqrt(len(deviation)) / deviation[:, None]
+    kernel = rng.standard_normal((len(deviation), WIDTH)) / math.sqrt(len(deviation)) / deviation[:, None]
     bias = -(tap.mean[:, None] * kernel).sum(axis=0)
     return {"kernel": kernel.astype(np.float32), "bias": bias.astype(np.float32)}

@@ -13,7 +13,9 @@ from jax import Array
 
 from stylegan.augment.controller import new_controller
 from stylegan.gan.config import StepConfig
+from stylegan.gan.decoder import as_decoder, decoder_optimizer
 from stylegan.gan.discriminators import Params
+from stylegan.gan.encoder import blank_encoder
 from stylegan.gan.optimizers import freezing, slowing_noise
 from stylegan.gan.phases import PHASES
 from stylegan.gan.state import State
@@ -34,6 +36,8 @@ def initial_state(config: StepConfig, seed: int) -> State:
     template = state_template(config)
     state, (declared_G, declared_D) = jax.device_get(_without_draws(config)(np.uint32(seed), frozen))
     params_G = initial_parameters(template.state_G.params, declared_G, rng)
+    if config.reconstructs:
+        params_G = as_decoder(params_G)
     params_D = initial_parameters(template.state_D.params, declared_D, rng)
 
     def normal(leaf: Array) -> Any:
@@ -63,7 +67,8 @@ def _builder(config: StepConfig) -> Callable[..., tuple[State, Any]]:
     It is cached so that equal configs give states of one tree structure, which share the compiled step.
     """
     architecture, generator, discriminator = config.architecture, config.generator, config.discriminator
-    optimizer_G = slowing_noise(config.optimizer(config.pl_interval), config.noise_lr_multiplier)
+    optimizer_G = decoder_optimizer() if config.reconstructs else config.optimizer(config.pl_interval)
+    optimizer_G = slowing_noise(optimizer_G, config.noise_lr_multiplier)
     optimizer_D = freezing(config.optimizer(config.r1_interval), config.frozen_layers)
     both_heads: dict[str, Any] = {"method": "logits", "patches": True} if config.adapt.enabled else {}
 
@@ -96,6 +101,7 @@ def _builder(config: StepConfig) -> Callable[..., tuple[State, Any]]:
             skipped_in_a_row=jnp.zeros(max(phase.id for phase in PHASES) + 1, jnp.int32),
             augment=new_controller(),
             params_source_G=of_G["params"] if config.adapt.enabled else None,
+            encoder=blank_encoder(config) if config.reconstructs else None,
             frozen_D=frozen,
         )
         return state, (of_G, of_D)

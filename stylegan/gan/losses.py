@@ -13,7 +13,7 @@ from jax import Array
 from stylegan import parallel
 from stylegan.gan.adversarial import Hinge, needs_real
 from stylegan.gan.config import StepConfig
-from stylegan.gan.discriminators import AugmentedDiscriminator, Params
+from stylegan.gan.discriminators import AugmentedDiscriminator, Logits, Params
 from stylegan.gan.rng import Draws
 
 Loss = tuple[Array, dict[str, Array]]
@@ -29,26 +29,35 @@ def generator_loss(
     config: StepConfig, params_G: Params, D: AugmentedDiscriminator, draws: Draws, labels: Array, reals: Reals | None
 ) -> Loss:
     ws, w = mixed_styles(config, params_G, draws, labels)
-    fake = D.of_fakes(_synthesise(config, params_G, ws, draws), labels)
-    real: Any = reals and D.of_reals(*reals).ordinary
-    loss = _of_each_sample(config.loss.generator(real, fake.ordinary), len(w))
-    metrics = {"loss/G": loss, "w": w}
-    if fake.heads is None:
-        return loss, metrics
-    return loss - config.feature_d.loss_weight * fake.heads.mean(axis=1), metrics
+    fake = D.of_fakes(synthesise(config, params_G, ws, draws), labels)
+    loss, metrics = of_generator(config, reals and D.of_reals(*reals).ordinary, fake)
+    return loss, metrics | {"w": w}
 
 
 def discriminator_loss(
     config: StepConfig, params_G: Params, D: AugmentedDiscriminator, draws: Draws, labels: Array, reals: Reals
 ) -> Loss:
     ws, w = mixed_styles(config, params_G, draws, labels)
-    fake, fake_by_heads = D.of_fakes(_synthesise(config, params_G, ws, draws), labels)
-    real, real_by_heads = D.of_reals(*reals)
+    fake = D.of_fakes(synthesise(config, params_G, ws, draws), labels)
+    loss, metrics = of_discriminator(config, D.of_reals(*reals), fake)
+    return loss, metrics | {"w": w}
+
+
+def of_generator(config: StepConfig, real: Any, fake: Logits) -> Loss:
+    """`real` holds the ordinary discriminator's logits, if the loss needs them."""
+    loss = _of_each_sample(config.loss.generator(real, fake.ordinary), len(fake.ordinary))
+    if fake.heads is None:
+        return loss, {"loss/G": loss}
+    return loss - config.feature_d.loss_weight * fake.heads.mean(axis=1), {"loss/G": loss}
+
+
+def of_discriminator(config: StepConfig, of_reals: Logits, of_fakes: Logits) -> Loss:
+    (real, real_by_heads), (fake, fake_by_heads) = of_reals, of_fakes
     loss = _of_each_sample(config.loss.discriminator(real, fake), len(fake))
     # A loss that compares the two leaves the logits' level free, so only their difference shows overfitting.
     signs = jnp.sign(real - fake if needs_real(config.loss) else real)
     logits = {"logits/real": real, "logits/fake": fake, "signs/real": signs}
-    metrics = {"loss/D": loss, "w": w} | {name: values.mean(axis=1) for name, values in logits.items()}
+    metrics = {"loss/D": loss} | {name: values.mean(axis=1) for name, values in logits.items()}
     if real_by_heads is None or fake_by_heads is None:
         return loss, metrics
     of_heads = Hinge().discriminator(real_by_heads, fake_by_heads).mean(axis=1)
@@ -72,7 +81,7 @@ def path_length_penalty(
     assert draws.direction is not None
     ws, w = mixed_styles(config, params_G, draws, labels)
     y = draws.direction / math.sqrt(config.architecture.height * config.architecture.width)
-    gradient = jax.grad(lambda ws: jnp.sum(_synthesise(config, params_G, ws, draws) * y))(ws)
+    gradient = jax.grad(lambda ws: jnp.sum(synthesise(config, params_G, ws, draws) * y))(ws)
     lengths = jnp.sqrt(jnp.square(gradient).sum(axis=2).mean(axis=1))
     batch_mean = parallel.total(jnp.sum(lengths * counted)) / parallel.total(jnp.sum(counted))
     penalty = config.pl_weight * jnp.square(lengths - (pl_mean + PL_MEAN_RATE * (batch_mean - pl_mean)))
@@ -92,7 +101,7 @@ def mixed_styles(config: StepConfig, params_G: Params, draws: Draws, labels: Arr
     return jnp.where(before_cutoff[..., None], ws, mapping(draws.z_mixed)), ws[:, 0]
 
 
-def _synthesise(config: StepConfig, params_G: Params, ws: Array, draws: Draws) -> Any:
+def synthesise(config: StepConfig, params_G: Params, ws: Array, draws: Draws) -> Any:
     return config.generator.apply({"params": params_G}, ws, draws.noise, method="synthesise")
 
 

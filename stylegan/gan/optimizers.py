@@ -11,6 +11,7 @@ import optax
 # its updates by the real one, which therefore is not compiled in.
 OptimizerFactory = Callable[[int], optax.GradientTransformation]
 Layers = Collection[tuple[str, str]]  # each by its block and its name
+Path = tuple[str, ...]  # of a parameter
 
 
 def lazy_adam(penalty_interval: int) -> optax.GradientTransformation:
@@ -22,13 +23,17 @@ def lazy_adam(penalty_interval: int) -> optax.GradientTransformation:
     return optax.rmsprop(c, decay=0.99**c, eps=1e-8, eps_in_sqrt=False, bias_correction=True)
 
 
-def slowing_noise(optimizer: optax.GradientTransformation, multiplier: float) -> optax.GradientTransformation:
-    """Scale the updates of the noise strengths. The state keeps its shape, so a resume may change the multiplier."""
+def scaling(optimizer: optax.GradientTransformation, factor: Callable[[Path], float]) -> optax.GradientTransformation:
+    """Scale each parameter's updates. The state keeps its shape, so a resume may change the factors."""
 
     def scale(path: tuple[Any, ...], leaf: jax.Array) -> jax.Array:
-        return leaf * multiplier if path[-1].key == "noise_strength" else leaf
+        return leaf * factor(tuple(part.key for part in path))
 
     return _followed_by(optimizer, lambda updates: jax.tree.map_with_path(scale, updates))
+
+
+def slowing_noise(optimizer: optax.GradientTransformation, multiplier: float) -> optax.GradientTransformation:
+    return scaling(optimizer, lambda path: multiplier if path[-1] == "noise_strength" else 1)
 
 
 def freezing(optimizer: optax.GradientTransformation, layers: Layers) -> optax.GradientTransformation:

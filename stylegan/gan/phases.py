@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from stylegan.augment import controller
-from stylegan.gan import adaptation, losses
+from stylegan.gan import adaptation, losses, reconstruction
 from stylegan.gan.adversarial import needs_real
 from stylegan.gan.config import Hyperparameters, StepConfig
 from stylegan.gan.discriminators import AugmentedDiscriminator
@@ -43,7 +43,7 @@ class MicroBatch:
 class Phase:
     id: int  # Random draws and checkpoints depend on it, so it never changes.
     name: str
-    network: Literal["G", "D"]
+    network: Literal["G", "D", "GD"]  # which it updates
     interval: Callable[[StepConfig], int | None]  # the steps between two updates, or None if the phase is off
     loss: Callable[[StepConfig, State, Hyperparameters, MicroBatch], Loss]
     metrics: tuple[str, ...]  # what the loss reports for the log
@@ -78,6 +78,13 @@ def _path_length(config: StepConfig, state: State, _: Hyperparameters, batch: Mi
 def _discriminator(config: StepConfig, state: State, _: Hyperparameters, batch: MicroBatch) -> Loss:
     D, draws = _adversaries(config, state, batch)
     return losses.discriminator_loss(config, state.state_G.params, D, draws, batch.fake_labels, batch.reals)
+
+
+def _joint(config: StepConfig, state: State, _: Hyperparameters, batch: MicroBatch) -> Loss:
+    assert state.encoder
+    draws, is_paired = batch.draw(batch.indices), reconstruction.paired(state.step, batch.indices)
+    D = _augmented_discriminator(config, state, draws)
+    return reconstruction.joint_loss(config, state.state_G.params, D, state.encoder, draws, batch.reals, is_paired)
 
 
 def _r1(config: StepConfig, state: State, hyperparameters: Hyperparameters, batch: MicroBatch) -> Loss:
@@ -125,7 +132,7 @@ GENERATOR = Phase(
     id=0,
     name="GENERATOR",
     network="G",
-    interval=lambda _: 1,
+    interval=lambda config: None if config.reconstructs else 1,
     loss=_generator,
     metrics=("loss/G", "loss/consistency"),
     tracks={"w": _track_typical_w},
@@ -146,7 +153,7 @@ DISCRIMINATOR = Phase(
     id=2,
     name="DISCRIMINATOR",
     network="D",
-    interval=lambda _: 1,
+    interval=lambda config: None if config.reconstructs else 1,
     loss=_discriminator,
     metrics=("loss/D", "logits/real", "logits/fake", "signs/real", "loss/heads"),
     tracks={"w": _track_typical_w, "signs/real": _track_signs},
@@ -162,7 +169,18 @@ R1 = Phase(
     needs_reals=lambda _: True,
     needs_fake_labels=False,
 )
-PHASES = [GENERATOR, PATH_LENGTH, DISCRIMINATOR, R1]  # in the order in which they run
+JOINT = Phase(
+    id=4,
+    name="JOINT",
+    network="GD",
+    interval=lambda config: 1 if config.reconstructs else None,
+    loss=_joint,
+    metrics=(*DISCRIMINATOR.metrics, "loss/G", "loss/reconstruction"),
+    tracks=DISCRIMINATOR.tracks,
+    needs_reals=lambda _: True,
+    needs_fake_labels=False,
+)
+PHASES = [JOINT, GENERATOR, PATH_LENGTH, DISCRIMINATOR, R1]  # in the order in which they run
 
 
 def intervals(config: StepConfig) -> dict[Phase, int]:

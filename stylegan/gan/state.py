@@ -9,6 +9,7 @@ from jax import Array
 
 from stylegan.augment.controller import Controller
 from stylegan.gan.discriminators import Params
+from stylegan.gan.encoder import Encoder
 from stylegan.inference.sampler import WEIGHTS
 
 
@@ -30,6 +31,7 @@ class State(flax.struct.PyTreeNode):
     skipped_in_a_row: Array  # by the phase's id
     augment: Controller
     params_source_G: Params | None  # in adaptation, the generator as it began
+    encoder: Encoder | None  # if the generator learns to reconstruct
     frozen_D: Params  # the discriminator's pretrained weights
 
     def entries(self) -> dict[str, Any]:

@@ -11,7 +11,7 @@ import numpy as np
 from stylegan import parallel
 from stylegan.data import Batch
 from stylegan.gan.config import Hyperparameters, StepConfig
-from stylegan.gan.phases import DISCRIMINATOR, GENERATOR, Phase, intervals
+from stylegan.gan.phases import DISCRIMINATOR, Phase, intervals
 from stylegan.gan.rng import random_draws
 from stylegan.gan.state import State
 from stylegan.gan.updates import Draw, finish, update
@@ -28,13 +28,14 @@ class TrainingStep:
 
     def __call__(self, state: State, batch: Batch, step: int) -> State:
         """Take the step after `step` finished ones. `state` cannot be read afterward."""
-        finite = {}
+        finite = []
         for phase, interval in self.intervals.items():
             if step % interval == 0:
-                state, finite[phase] = self._updates[phase](state, self.hyperparameters, self.inputs(phase, batch))
+                state, is_finite = self._updates[phase](state, self.hyperparameters, self.inputs(phase, batch))
+                finite.append(is_finite)
         state = self._finish(state)
         # The devices still have the later phases to work on, and the host is never more than a step ahead of them.
-        jax.block_until_ready(finite[GENERATOR])
+        jax.block_until_ready(finite[0])
         return state
 
     @property

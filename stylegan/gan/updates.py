@@ -21,7 +21,7 @@ from stylegan.gan.config import Hyperparameters, StepConfig
 from stylegan.gan.discriminators import Params
 from stylegan.gan.losses import Loss
 from stylegan.gan.optimizers import zeroed
-from stylegan.gan.phases import MicroBatch, Phase, intervals, toward
+from stylegan.gan.phases import Changes, MicroBatch, Phase, intervals, toward
 from stylegan.gan.rng import Draws, random_draws
 from stylegan.gan.state import State
 
@@ -36,26 +36,25 @@ def gradients(
     hyperparameters: Hyperparameters,
     inputs: Arrays,
     draw: Draw = random_draws,
-) -> tuple[Params, Arrays]:
-    """The gradient of a phase's mean loss over the global batch, and the means of what the loss reports."""
-    field, count = f"state_{phase.network}", phase.batch(config)
-    network = getattr(state, field)
+) -> tuple[dict[str, Params], Arrays]:
+    """The gradient of a phase's mean loss over the global batch, by network, and the means of what it reports."""
+    networks, count = {name: getattr(state, f"state_{name}") for name in phase.network}, phase.batch(config)
 
     def draws_for(indices: Array) -> Draws:
         return draw(config, hyperparameters.seed, state.step, phase.id, indices, phase.needs_direction)
 
-    def share_of_mean(params: Params, indices: Array, inputs: Arrays) -> Loss:
+    def share_of_mean(params: dict[str, Params], indices: Array, inputs: Arrays) -> Loss:
         batch = MicroBatch(indices, indices < count, draws_for, inputs)
-        of_samples = phase.loss(
-            config, state.replace(**{field: network.replace(params=params)}), hyperparameters, batch
-        )
+        varied = {f"state_{name}": network.replace(params=params[name]) for name, network in networks.items()}
+        of_samples = phase.loss(config, state.replace(**varied), hyperparameters, batch)
         weights = batch.counted / count
         return jax.tree.map(lambda values: jnp.tensordot(weights, values, 1, precision="highest"), of_samples)
 
-    def of_micro_batch(indices: Array, inputs: Arrays) -> tuple[Params, Arrays]:
-        gradient, means = jax.grad(share_of_mean, has_aux=True)(network.params, indices, inputs)
+    def of_micro_batch(indices: Array, inputs: Arrays) -> tuple[dict[str, Params], Arrays]:
+        params = {name: network.params for name, network in networks.items()}
+        gradient, means = jax.grad(share_of_mean, has_aux=True)(params, indices, inputs)
         # The optimiser masks these too. Dropping them here spares computing them.
-        return zeroed(gradient, config.frozen_layers), means
+        return {name: zeroed(part, config.frozen_layers) for name, part in gradient.items()}, means
 
     indices = parallel.sample_indices(*jax.tree.leaves(inputs)[0].shape[:2])
     with config.compute.product_precision():
@@ -78,11 +77,11 @@ def update(
 
     # A lazy penalty runs once in so many steps, and counts as many times.
     gradient = jax.tree.map(lambda leaf: leaf * phase.interval(config), gradient)
-    field, lr = f"state_{phase.network}", getattr(hyperparameters, f"lr_{phase.network}")
-    changes = {
-        field: _descend(getattr(state, field), gradient, lr),
-        "statistics": state.statistics | {name: means[name] for name in phase.metrics if name in means},
+    changes: Changes = {
+        f"state_{name}": _descend(getattr(state, f"state_{name}"), part, getattr(hyperparameters, f"lr_{name}"))
+        for name, part in gradient.items()
     }
+    changes["statistics"] = state.statistics | {name: means[name] for name in phase.metrics if name in means}
     for name, track in phase.tracks.items():
         changes |= track(config, state, means[name])
 

@@ -30,6 +30,7 @@ _CHARTS = {
     "R1 penalty": ["loss/r1"],
     "Path length": ["pl_mean", "loss/pl"],
     "Distance consistency": ["loss/consistency"],
+    "Reconstruction": ["loss/reconstruction"],
     "Speed": ["images/s"],
     "Seconds waited for saves": ["time/saving"],
     "Skipped updates": ["skipped_updates"],

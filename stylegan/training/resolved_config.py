@@ -30,7 +30,7 @@ log = logging.getLogger(__name__)
 _MODEL_KEYS = [f"model.{name}" for name in ModelConfig.model_fields]
 _ARCHITECTURE_KEYS = (
     *("model.", "data.resolution", "data.channels", "data.labels", "adapt.enabled", "adapt.anchors"),
-    *("feature_d.enabled", "feature_d.backbone", "feature_d.resolution"),
+    *("feature_d.enabled", "feature_d.backbone", "feature_d.resolution", "feature_d.reconstruct"),
 )
 _TUNED_KEYS = "train.batch", "train.mbstd_group", "train.lr", "train.r1_gamma", "train.ema_kimg"
 _LAUNCH_KEYS = "run_dir", "distributed.", "checkpoint.resume_from"
@@ -51,6 +51,8 @@ _NO_HYPERPARAMETERS = (*LOCAL_KEYS, *LENGTH_KEYS, "checkpoint.", "log.", "eval."
 def inherit(config: Config, source: ResumeSource) -> Values:
     """Fill in and check the keys that depend on where the state comes from. This is quick, and opens no data."""
     values = without_secrets(keys.values_of(config))
+    if config.adapt.enabled and config.feature_d.reconstruct:
+        raise InputError("adapt.enabled and feature_d.reconstruct both choose the latents to train on. Keep one.")
     if source.progress:
         return _continued(values, source.progress.config)
     if source.architecture:

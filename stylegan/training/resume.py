@@ -29,7 +29,7 @@ log = logging.getLogger(__name__)
 
 _PROGRESS_ENTRIES = "step", "images_seen", "config", "dataset"
 _OPTIONAL_ENTRIES = "evaluation", "custom_loss", "backbone_hash"
-_NETWORKS = "state_G", "state_D", "params_ema_G", "params_source_G"
+_NETWORKS = "state_G", "state_D", "params_ema_G", "params_source_G", "encoder"
 # A checkpoint may be older than any of these fields of the state, or than a metric or a phase that they count.
 _OTHER_FIELDS = [field.name for field in dataclasses.fields(State) if field.name not in (*_NETWORKS, "frozen_D")]
 _INHERITED_META = "seconds", "seconds_saving", "interval", "date", "platform"

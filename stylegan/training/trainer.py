@@ -17,6 +17,7 @@ from stylegan.console import progress
 from stylegan.data import Batch, batches
 from stylegan.errors import InputError, StyleGANError
 from stylegan.gan.config import Hyperparameters, StepConfig
+from stylegan.gan.encoder import fit_encoder
 from stylegan.gan.initialization import state_template
 from stylegan.gan.step import TrainingStep
 from stylegan.networks.compute import was_accelerated
@@ -227,12 +228,15 @@ def _new_run(values: keys.Values, source: ResumeSource, run_dir: RunDir, extensi
     check_same_data(dataset.info)
     check_same_config(config, precision=step_config.compute.precision, backbone=step_config.backbone_hash)
     source.check_backbone(step_config)
+    state = source.new_state(config, step_config)
+    if state.encoder and not so_far and parallel.is_main_process():
+        state = state.replace(encoder=fit_encoder(step_config, dataset, config.data.mirror))
     run = Run(
         config,
         dataset,
         step_config,
         run_dir,
-        source.new_state(config, step_config),
+        state,
         step=so_far.step if so_far else 0,
         last_step=last_step(keys.values_of(config), so_far),
         evaluation=so_far.evaluation if so_far else {},

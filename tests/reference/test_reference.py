@@ -78,7 +78,7 @@ def phase_results(recording, config, phases):
     runtime.compile_ahead(programs)
     for phase, (program, arguments) in zip(phases, programs, strict=True):
         gradients, means = parallel.unreplicate(program(*arguments))
-        expected = recording.parameters(f"{PHASES[phase][0]}/grad/")
+        expected = {phase.network: recording.parameters(f"{PHASES[phase][0]}/grad/")}
         assert jax.tree.structure(gradients) == jax.tree.structure(expected)
         yield phase, ravel_pytree(gradients)[0], ravel_pytree(expected)[0], means
 

@@ -95,6 +95,8 @@ class Log(Callback):
             del statistics["loss/consistency"]
         if not run.config.feature_d.enabled:
             del statistics["loss/heads"]
+        if not run.step_config.reconstructs:
+            del statistics["loss/reconstruction"]
         (step_before, seconds_before), seconds = self._at_last_row, run.clock.seconds
         self._at_last_row = run.step, seconds
         return {
