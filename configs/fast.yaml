@@ -1,4 +1,4 @@
-# A short run: a narrow StyleGAN2 with a feature discriminator and a reconstruction loss, sized to the images and the hardware.
+# A short run: a narrow StyleGAN2 that also learns from a pretrained network, sized to the images and the hardware.
 #   python train.py --config fast --run_dir runs/mine --data.path ~/photos
 defaults: fast
 data:

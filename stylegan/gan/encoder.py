@@ -34,7 +34,7 @@ def thumbnails(config: StepConfig, images: Array) -> Array:
 
 
 def encode(config: StepConfig, encoder: Encoder, images: Array, maps: list[Array], labels: Array, z: Array) -> Array:
-    """Latents for `images`, which have these feature `maps`. What the images do not decide comes from the random `z`."""
+    """Latents for `images`, which have these feature `maps`. What they do not decide comes from the random `z`."""
     typical = jnp.pad(labels, [(0, 0), (1, 0)], constant_values=1) @ encoder["offsets"]
     return (_describe(config, images, maps) - typical) @ encoder["kernel"] + encoder["free"] * z
 
