@@ -19,4 +19,4 @@ feature_d:
 checkpoint:
   every_minutes: 2
 log:
-  preview_steps: 100
+  preview_steps: 200

@@ -14,15 +14,18 @@ class Sizing(NamedTuple):
     batch: int
     lr: float
     kimg_a_device: int
+    most_epochs: int
     backbone_zoom: int
 
 
-ON_A_CPU = Sizing(64, top_channels=16, channel_max=64, batch=8, lr=0.0075, kimg_a_device=40, backbone_zoom=1)
+ON_A_CPU = Sizing(
+    64, top_channels=16, channel_max=64, batch=8, lr=0.0075, kimg_a_device=32, most_epochs=300, backbone_zoom=1
+)
 ON_ACCELERATORS = Sizing(
-    256, top_channels=32, channel_max=256, batch=32, lr=0.0025, kimg_a_device=2000, backbone_zoom=2
+    256, top_channels=32, channel_max=256, batch=32, lr=0.0025, kimg_a_device=2000, most_epochs=3000, backbone_zoom=2
 )
 _MOST_DEVICES = 4  # More of them shorten the run, and no longer add to it.
-_MOST_EPOCHS = 3000
+_FEWEST_IMAGES = 100  # Fewer are learned no sooner.
 
 
 def fast_defaults(values: Values, sizing: Sizing, devices: int, images: int) -> Values:
@@ -34,6 +37,7 @@ def fast_defaults(values: Values, sizing: Sizing, devices: int, images: int) -> 
     # A network to fine-tune has its own widths, and keeps the usual, gentler rate.
     from_scratch = {"train.lr": sizing.lr, "model.d_channel_base": max(base // 2, least_base)}
     backbone = {"feature_d.resolution": backbone_resolution(sizing.backbone_zoom * resolution)}
+    enough = max(images, _FEWEST_IMAGES) * sizing.most_epochs / 1000
     if not values["init.source"]:
         backbone["feature_d.reconstruct"] = True
     return {
@@ -42,7 +46,7 @@ def fast_defaults(values: Values, sizing: Sizing, devices: int, images: int) -> 
         "model.channel_base": base,
         "model.channel_max": sizing.channel_max,
         "train.batch": math.ceil(sizing.batch / unit) * unit,
-        "train.kimg": min(sizing.kimg_a_device * min(devices, _MOST_DEVICES), images * _MOST_EPOCHS / 1000),
+        "train.kimg": min(sizing.kimg_a_device * min(devices, _MOST_DEVICES), enough),
         "augment.kimg": 50,
         "train.r1_gamma": resolution / 128,
     }

@@ -22,6 +22,7 @@ from stylegan.locations import bundled, expand_home
 T = TypeVar("T")
 
 _WHAT_WORKS = "A network is a run folder, a checkpoint, an export, another trainer's file, a URL of one, or demo."
+_DEMOS = "demo", "demo-flowers"
 _MISTAKES = {
     b"\x89HDF": "an HDF5 file",
     b"version https://git-lfs": "a Git LFS pointer, whose file `git lfs pull` would fetch",
@@ -36,7 +37,8 @@ def read_network(source: Location, only: Iterable[str] | None = None) -> dict[st
 
     Args:
         source: A run folder or a checkpoint, on a disk or in a bucket; `RUN:best` or `RUN:1500`; an export; a file
-            of NVIDIA, rosinality or flaxmodels; an http(s) URL; `hf://owner/repo[/file][@revision]`; or `demo`.
+            of NVIDIA, rosinality or flaxmodels; an http(s) URL; `hf://owner/repo[/file][@revision]`; or the name of a
+            bundled network, `demo` or `demo-flowers`.
         only: The entries or paths to read, such as `["params_ema_G", "state_D/params"]`. Those that the source
             lacks are absent from the result.
     """
@@ -57,8 +59,8 @@ def use_network(source: Location, use: Callable[[Network], T]) -> T:
     name = os.fspath(source)
     if not name:
         raise InputError(f"The network's name is empty. {_WHAT_WORKS}")
-    if name == "demo" and not os.path.lexists(name):
-        name = str(bundled("checkpoint") / "demo.safetensors")
+    if name in _DEMOS and not os.path.lexists(name):
+        name = str(bundled("checkpoint") / f"{name}.safetensors")
     with explaining_read_errors(name):
         if is_orbax_export(name):
             return use(OrbaxExport(Path(expand_home(name))))

@@ -92,13 +92,16 @@ def work_per_image(config: StepConfig) -> float:
     architecture, features = config.architecture, config.feature_d
     of_G = _G_PASSES + bool(config.pl_weight) * _PATH_LENGTH_PASSES / config.pl_interval
     of_D = _D_PASSES + config.uses_r1 * _R1_PASSES / config.r1_interval
+    # Reconstruction's two losses share a pass through the generator, the discriminator and the backbone.
+    shared = config.reconstructs
+    of_G, of_D, of_backbone = of_G - shared, of_D - shared, 1 - shared / 4
     work = of_G * _one_pass(architecture, architecture.features) + of_D * _one_pass(
         architecture, architecture.d_features
     )
     if {"blit", "geometry"} & set(config.augment_groups):
         work += _A_WARPED_PIXEL * architecture.width * architecture.height
     if features.enabled and features.resolution:
-        work += _A_BACKBONE_PIXEL[features.backbone] * features.resolution**2
+        work += of_backbone * _A_BACKBONE_PIXEL[features.backbone] * features.resolution**2
     return work
 
 

@@ -46,7 +46,7 @@ def test_on_a_cpu_it_trains_in_colour_at_64_px_at_most(photos, size, resolution,
     config, _ = resolve(keys.values_of(fast(photos(size))), write_cache=False)
     assert (config.data.resolution, config.data.channels, config.feature_d.resolution) == (resolution, 3, backbone)
     assert (config.model.channel_base, config.model.channel_max, config.train.batch) == (base, 64, 8)
-    assert config.model.d_channel_base == base // 2
+    assert (config.model.d_channel_base, config.feature_d.reconstruct, config.train.kimg) == (base // 2, True, 30)
 
 
 def test_a_key_that_is_set_stays(photos):
@@ -59,6 +59,12 @@ def test_a_key_that_is_set_stays(photos):
 def test_accelerators_get_a_wider_and_longer_run_unless_the_images_are_few(devices, images, batch, kimg):
     found = fast_defaults(keys.values_of(fast("x", **{"data.resolution": 256})), ON_ACCELERATORS, devices, images)
     assert (found["train.batch"], found["train.kimg"], found["model.channel_base"]) == (batch, kimg, 8192)
+
+
+@pytest.mark.parametrize("given", [{"init.source": "demo"}, {"feature_d.enabled": False}])
+def test_it_reconstructs_only_from_scratch_and_with_the_backbone(given):
+    found = fast_defaults(keys.values_of(fast("x", **given, **{"data.resolution": 256})), ON_ACCELERATORS, 1, 100)
+    assert "feature_d.reconstruct" not in found
 
 
 def test_a_resume_keeps_the_length_and_the_width(photos, backbone):
