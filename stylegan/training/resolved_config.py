@@ -84,7 +84,10 @@ def resolve(
     if values["adapt.enabled"]:
         values = fill(values, {"adapt.anchors": len(dataset)})
     if sizing:
-        values = fill(values, fast_defaults(values, sizing, parallel.device_count(), len(dataset)))
+        defaults = fast_defaults(values, sizing, parallel.device_count(), len(dataset))
+        if progress:  # What the run has left unset is part of its architecture too.
+            defaults = {key: value for key, value in defaults.items() if not key.startswith(_ARCHITECTURE_KEYS)}
+        values = fill(values, defaults)
     config = keys.build(_on_devices(values))
     check_batch(config, parallel.device_count())
     return config, dataset

@@ -110,7 +110,7 @@ def test_a_lone_bad_gradient_is_skipped_and_counted(start, take_step):
     poisoned.labels[7] = np.nan  # on the second device only
     state = take_step(parallel.replicate(start), poisoned, 1)
     after = parallel.unreplicate(state)
-    assert after.skipped_updates == 1 and after.skipped_in_a_row.tolist() == [0, 0, 1, 0]
+    assert after.skipped_updates == 1 and after.skipped_in_a_row.tolist() == [0, 0, 1, 0, 0]
     jax.tree.map(np.testing.assert_array_equal, after.state_D, start.state_D)
     assert after.augment["updates"] == 0
     assert after.state_G.step == 1 and all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(state))

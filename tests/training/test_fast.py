@@ -11,6 +11,7 @@ import yaml
 from PIL import Image
 
 import stylegan
+from stylegan.checkpoint import read_checkpoint
 from stylegan.cli import main
 from stylegan.config import keys
 from stylegan.config.fast import ON_ACCELERATORS, fast_defaults
@@ -74,6 +75,14 @@ def test_a_resume_keeps_the_length_and_the_width(photos, backbone):
         assert stylegan.train(fast(path, **pretrained)).step == 2
         assert stylegan.train(fast(path, **pretrained, **{"train.steps": 3})).step == 3
         assert stylegan.train(fast(path, **pretrained)).step == 3
+
+
+def test_a_run_that_began_with_other_defaults_keeps_its_architecture(photos, backbone):
+    path, given = photos((8, 8)), {"feature_d.weights": backbone, "model.channel_max": 4, "train.batch": 8}
+    with faking():
+        stylegan.train(fast(path, **given, defaults="ada", **{"train.steps": 1}))
+        saved = read_checkpoint(stylegan.train(fast(path, **given, **{"train.steps": 2})).run_dir)
+    assert saved["step"] == 2 and "encoder" not in saved and saved["architecture"]["d_channel_base"] is None
 
 
 def test_a_run_of_years_is_warned_of_with_a_command_that_works(photos, backbone, caplog, capsys):
