@@ -127,12 +127,14 @@ def test_it_is_refused_in_adaptation_and_cannot_be_turned_off_during_a_run(fake_
 @pytest.mark.slow
 def test_the_error_falls_and_a_resume_is_exact(tmp_path, backbone):
     overrides = {"feature_d": settings(backbone), "augment.groups": "diffaugment", "train.lr": 0.0075}
-    overrides |= {"train.pl_weight": 0, "train.r1_gamma": 0, "train.style_mixing": 0, "train.steps": 40}
+    overrides |= {"train.pl_weight": 0, "train.r1_gamma": 0, "train.style_mixing": 0, "train.steps": 100}
+    colours = np.random.default_rng(0).integers(0, 256, (22, 1, 1, 3), np.uint8)
+    data = np.tile(colours, (1, 8, 8, 1)), np.arange(22) % 2
     unbroken, stopped = Workplace(tmp_path / "unbroken"), Workplace(tmp_path / "stopped")
-    unbroken.train_here(overrides)
-    stopped.train_here(overrides | {"train.steps": 3})
-    stopped.train_here(overrides)
-    assert leaves(stopped.checkpoint(40)) == leaves(unbroken.checkpoint(40)) and stopped.rows() == unbroken.rows()
+    unbroken.train_here(overrides, data=data)
+    stopped.train_here(overrides | {"train.steps": 3}, data=data)
+    stopped.train_here(overrides, data=data)
+    assert leaves(stopped.checkpoint(100)) == leaves(unbroken.checkpoint(100)) and stopped.rows() == unbroken.rows()
     assert not read_checkpoint(stopped.run)["encoder"]["free"].any()
     errors = [row["loss/reconstruction"] for row in unbroken.rows()]
-    assert max(errors[-5:]) < min(errors[:3])
+    assert sum(errors[-10:]) < sum(errors[:10]) / 2
