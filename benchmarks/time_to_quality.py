@@ -100,7 +100,7 @@ def main() -> None:
     parser.add_argument("--no-mirror", dest="mirror", action="store_false")
     parser.add_argument("--baseline", nargs=2, type=float, action="append", metavar=("LR", "GAMMA"))
     parser.add_argument("--baseline-kimg", type=float, default=300)
-    parser.add_argument("--fast-kimg", type=float, default=64)
+    parser.add_argument("--fast-kimg", type=float, default=96)
     parser.add_argument("--period", type=int, default=500, help="steps between the checkpoints that may be scored")
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()

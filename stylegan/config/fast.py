@@ -19,7 +19,7 @@ class Sizing(NamedTuple):
 
 
 ON_A_CPU = Sizing(
-    64, top_channels=16, channel_max=64, batch=8, lr=0.0075, kimg_a_device=32, most_epochs=300, backbone_zoom=1
+    64, top_channels=16, channel_max=64, batch=8, lr=0.0075, kimg_a_device=48, most_epochs=300, backbone_zoom=1
 )
 ON_ACCELERATORS = Sizing(
     256, top_channels=32, channel_max=256, batch=32, lr=0.0025, kimg_a_device=2000, most_epochs=3000, backbone_zoom=2

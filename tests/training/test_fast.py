@@ -14,7 +14,7 @@ import stylegan
 from stylegan.checkpoint import read_checkpoint
 from stylegan.cli import main
 from stylegan.config import keys
-from stylegan.config.fast import ON_ACCELERATORS, fast_defaults
+from stylegan.config.fast import ON_A_CPU, ON_ACCELERATORS, fast_defaults
 from stylegan.training import estimate
 from stylegan.training.estimate import RecentPace, duration
 from stylegan.training.resolved_config import resolve
@@ -54,6 +54,13 @@ def test_a_key_that_is_set_stays(photos):
     given = {"data.resolution": 128, "model.channel_max": 512, "train.batch": 16, "train.lr": 1, "train.steps": 5}
     values = keys.values_of(resolve(keys.values_of(fast(photos((256, 256)), **given)), write_cache=False)[0])
     assert {key: values[key] for key in given} == given and values["train.kimg"] is None
+
+
+@pytest.mark.parametrize(("cores", "kimg"), [(2, 96), (16, 192)])
+def test_a_run_on_a_cpu_grows_with_the_cores_up_to_four(cores, kimg):
+    assert (
+        fast_defaults(keys.values_of(fast("x", **{"data.resolution": 64})), ON_A_CPU, cores, 2500)["train.kimg"] == kimg
+    )
 
 
 @pytest.mark.parametrize(("devices", "images", "batch", "kimg"), [(1, 5000, 32, 2000), (3, 100, 36, 300)])
