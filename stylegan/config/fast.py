@@ -19,7 +19,7 @@ class Sizing(NamedTuple):
 
 
 ON_A_CPU = Sizing(
-    64, top_channels=16, channel_max=64, batch=8, lr=0.0075, kimg_a_device=48, most_epochs=300, backbone_zoom=1
+    64, top_channels=16, channel_max=64, batch=8, lr=0.0075, kimg_a_device=128, most_epochs=300, backbone_zoom=1
 )
 ON_ACCELERATORS = Sizing(
     256, top_channels=32, channel_max=256, batch=32, lr=0.0025, kimg_a_device=2000, most_epochs=3000, backbone_zoom=2
@@ -34,8 +34,8 @@ def fast_defaults(values: Values, sizing: Sizing, devices: int, images: int) -> 
     resolution, unit = math.sqrt(width * height), math.lcm(values["train.mbstd_group"] or 4, devices)
     least_base = 4 << base_grid(width, height)[2]
     base = values["model.channel_base"] or sizing.top_channels * least_base
-    # A network to fine-tune has its own widths, and keeps the usual, gentler rate.
-    from_scratch = {"train.lr": sizing.lr, "model.d_channel_base": max(base // 2, least_base)}
+    # A network to fine-tune has its own widths, keeps the usual, gentler rate, and has no ramp to shorten its EMA.
+    from_scratch = {"train.lr": sizing.lr, "train.ema_kimg": 10, "model.d_channel_base": max(base // 2, least_base)}
     backbone = {"feature_d.resolution": backbone_resolution(sizing.backbone_zoom * resolution)}
     enough = max(images, _FEWEST_IMAGES) * sizing.most_epochs / 1000
     if not values["init.source"]:

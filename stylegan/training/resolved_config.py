@@ -172,7 +172,9 @@ def _fast_sizing(values: Values) -> Sizing | None:
     """Even the images' size depends on the hardware, so this starts the devices before the data is opened."""
     if values["defaults"] != "fast":
         return None
-    _start_devices(fill(values, {"train.batch": ON_A_CPU.batch, "train.mbstd_group": DEFAULT_GROUP}))
+    on_cpu = fill(values, {"train.batch": ON_A_CPU.batch, "train.mbstd_group": DEFAULT_GROUP})
+    # With less to do, narrow networks run faster on one device, whose threads share the cores.
+    _start_devices(on_cpu, least_share=ON_A_CPU.batch)
     return ON_A_CPU if jax.default_backend() == "cpu" else ON_ACCELERATORS
 
 
@@ -184,9 +186,10 @@ def _on_devices(values: Values) -> Values:
     return derived_values(values, parallel.device_count())
 
 
-def _start_devices(values: Values) -> None:
-    """A CPU device should hold whole groups, and whole micro-batches."""
-    batch, share = values["train.batch"], math.lcm(values["train.mbstd_group"], values["train.micro_batch"] or 1)
+def _start_devices(values: Values, least_share: int = 1) -> None:
+    """A CPU device should hold whole groups, whole micro-batches, and a multiple of `least_share` images."""
+    batch = values["train.batch"]
+    share = math.lcm(values["train.mbstd_group"], values["train.micro_batch"] or 1, least_share)
     runtime.start(1 if batch % share else batch // share, deterministic=values["train.deterministic"])
     if jax.process_count() != parallel.host_count():
         raise InputError(f"This machine is one of {jax.process_count()} hosts. Set distributed.detect to true on each.")

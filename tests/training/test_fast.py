@@ -11,6 +11,7 @@ import yaml
 from PIL import Image
 
 import stylegan
+from stylegan import runtime
 from stylegan.checkpoint import read_checkpoint
 from stylegan.cli import main
 from stylegan.config import keys
@@ -56,11 +57,17 @@ def test_a_key_that_is_set_stays(photos):
     assert {key: values[key] for key in given} == given and values["train.kimg"] is None
 
 
-@pytest.mark.parametrize(("cores", "kimg"), [(2, 96), (16, 192)])
-def test_a_run_on_a_cpu_grows_with_the_cores_up_to_four(cores, kimg):
-    assert (
-        fast_defaults(keys.values_of(fast("x", **{"data.resolution": 64})), ON_A_CPU, cores, 2500)["train.kimg"] == kimg
-    )
+@pytest.mark.parametrize(("batch", "devices"), [(None, 1), (12, 1), (32, 4)])
+def test_a_cpu_device_gets_at_least_the_usual_batch(photos, batch, devices):
+    with mock.patch.object(runtime, "start") as start:
+        resolve(keys.values_of(fast(photos((8, 8)), **{"train.batch": batch})), write_cache=False)
+    assert start.call_args_list[0].args == (devices,)
+
+
+@pytest.mark.parametrize(("devices", "kimg"), [(1, 128), (8, 512)])
+def test_a_run_grows_with_the_devices_up_to_four(devices, kimg):
+    found = fast_defaults(keys.values_of(fast("x", **{"data.resolution": 64})), ON_A_CPU, devices, 2500)
+    assert found["train.kimg"] == kimg
 
 
 @pytest.mark.parametrize(("devices", "images", "batch", "kimg"), [(1, 5000, 32, 2000), (3, 100, 36, 300)])
@@ -73,6 +80,12 @@ def test_accelerators_get_a_wider_and_longer_run_unless_the_images_are_few(devic
 def test_it_reconstructs_only_from_scratch_and_with_the_backbone(given):
     found = fast_defaults(keys.values_of(fast("x", **given, **{"data.resolution": 256})), ON_ACCELERATORS, 1, 100)
     assert "feature_d.reconstruct" not in found
+
+
+@pytest.mark.parametrize(("source", "ema_kimg"), [(None, 10), ("demo", None)])
+def test_only_a_run_from_scratch_has_the_long_average(source, ema_kimg):
+    values = keys.values_of(fast("x", **{"init.source": source, "data.resolution": 64}))
+    assert fast_defaults(values, ON_A_CPU, 1, 100).get("train.ema_kimg") == ema_kimg
 
 
 def test_a_resume_keeps_the_length_and_the_width(photos, backbone):
