@@ -21,7 +21,7 @@ _MOST_FAVOURITES = 100
 _AT_ONCE: dict[str, Any] = {"queue": False, "show_progress": "hidden", "api_visibility": "undocumented"}
 # While a slider is dragged, moves that came during a drawing are passed over, but never the last.
 _REDRAWING = _AT_ONCE | {"trigger_mode": "always_last"}
-_AFTER_THE_PICTURE = "async (...values) => { await new Promise((wake) => setTimeout(wake, 300)); return values; }"
+_AFTER_THE_PICTURE_MS = 300
 
 Kept = list[dict[str, Any]]  # views
 
@@ -42,7 +42,7 @@ def _picture(studio: Studio, page: Page, on_load: Any) -> None:
 
     inputs = [page.step, *page.view]
     changes = [control.change for control in inputs]
-    gr.on([on_load, *changes], draw, inputs, [page.picture, page.takeaways], **_REDRAWING)
+    gr.on([on_load, *changes], draw, inputs, [page.picture, page.takeaways], js=_newest("picture"), **_REDRAWING)
     page.seed.input(lambda: None, None, page.photo)
     page.undo.click(lambda: dict.fromkeys(page.amounts, 0), None, page.amounts, **_AT_ONCE)
 
@@ -65,7 +65,7 @@ def _seeds(studio: Studio, page: Page, on_load: Any) -> None:
         draw,
         shared,
         page.seeds,
-        js=_AFTER_THE_PICTURE,
+        js=_newest("seeds", _AFTER_THE_PICTURE_MS),
         **_REDRAWING,
     )
     for button, pages in ((page.previous, -1), (page.next, 1)):
@@ -161,6 +161,18 @@ def _video(studio: Studio, page: Page, on_load: Any) -> None:
 
     inputs = [page.step, page.kept, page.w_frames]
     page.render.click(make, inputs, [page.video_command, page.video], show_progress_on=page.video_command)
+
+
+def _newest(drawing: str, wait_ms: int = 0) -> str:
+    """A script that gives a drawing the controls' values as they are after a wait.
+
+    Controls that are set together each ask for a drawing, some before the rest are set, and any may be answered last.
+    """
+    return f"""async (...values) => {{
+      window.newest_{drawing} = values;
+      await new Promise((wake) => setTimeout(wake, {wait_ms}));
+      return window.newest_{drawing};
+    }}"""
 
 
 def _explained(place: gr.HTML, *emptied: gr.HTML) -> Callable[[Callable[..., Any]], Callable[..., Any]]:

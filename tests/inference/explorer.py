@@ -28,6 +28,19 @@ sys.addaudithook(refuse)
 from stylegan.cli import main
 sys.exit(main())
 """
+# An answer is held back until those to all later requests have arrived.
+OVERTAKING = """() => {
+  const promptly = window.fetch, pause = () => new Promise((wake) => setTimeout(wake, 50));
+  window.unanswered = [];
+  window.fetch = async (url, options) => {
+    if (!String(url).endsWith("/predict")) return promptly(url, options);
+    unanswered.push(options);
+    const answer = await promptly(url, options);
+    while (unanswered.at(-1) !== options) await pause();
+    pause().then(() => unanswered.splice(unanswered.indexOf(options), 1));
+    return answer;
+  };
+}"""
 
 
 @contextlib.contextmanager
@@ -60,6 +73,12 @@ class User:
 
     def press(self, button):
         self.page.get_by_role("button", name=button, exact=True).click()
+
+    def press_with_answers_reversed(self, button):
+        self.page.evaluate(OVERTAKING)
+        self.press(button)
+        self.page.wait_for_function("unanswered.length > 0")
+        self.page.wait_for_function("unanswered.length == 0")
 
     def type(self, label, value):
         self.page.get_by_label(label, exact=True).fill(str(value))

@@ -128,7 +128,7 @@ def go_through_the_favourites(user, generator):
     user.open("Favourites")
     user.press("my photo.png")
     user.sees("#takeaways pre", "--projected-w out/projected_w.npz --edit 0:2")
-    user.press(f"30 {generator.class_names[1]}")
+    user.press_with_answers_reversed(f"30 {generator.class_names[1]}")  # It sets several controls, one by one.
     user.sees("#takeaways pre", "--seeds 30")
     assert (
         distance(user.picture(f"--edit 2:-1.5 --edit-styles 1-{generator.num_styles - 1}"), read("seed0030.png")) == 0
