@@ -42,10 +42,10 @@ quickstart: setup
 test: setup
 	$(PYTEST) -m "not slow"
 
-# Whole steps, and what depends on rounding, are checked as users compile it, without the flags of tests/conftest.py.
+# What depends on rounding, or runs for longer than it compiles, goes without the flags of tests/conftest.py.
 test-slow: setup $(if $(filter Linux,$(shell uname)),compilers)
 	$(PYTEST) -m "slow and not optimised"
-	XLA_FLAGS= $(PYTEST) -m optimised --dist load tests/reference
+	XLA_FLAGS= $(PYTEST) -m optimised --dist load tests/reference tests/inference
 
 test-all: test test-slow
 

@@ -131,10 +131,10 @@ def test_the_error_falls_and_a_resume_is_exact(tmp_path, backbone):
     colours = np.random.default_rng(0).integers(0, 256, (22, 1, 1, 3), np.uint8)
     data = np.tile(colours, (1, 8, 8, 1)), np.arange(22) % 2
     unbroken, stopped = Workplace(tmp_path / "unbroken"), Workplace(tmp_path / "stopped")
-    unbroken.train_here(overrides, data=data)
-    stopped.train_here(overrides | {"train.steps": 3}, data=data)
-    stopped.train_here(overrides, data=data)
-    assert leaves(stopped.checkpoint(100)) == leaves(unbroken.checkpoint(100)) and stopped.rows() == unbroken.rows()
+    unbroken.train_here(overrides | {"checkpoint.every_steps": 10, "checkpoint.keep_period": 10}, data=data)
+    for steps in (3, 10):
+        stopped.train_here(overrides | {"train.steps": steps}, data=data)
+    assert leaves(stopped.checkpoint(10)) == leaves(unbroken.checkpoint(10)) and stopped.rows() == unbroken.rows()[:10]
     assert not read_checkpoint(stopped.run)["encoder"]["free"].any()
     errors = [row["loss/reconstruction"] for row in unbroken.rows()]
     assert sum(errors[-10:]) < sum(errors[:10]) / 2

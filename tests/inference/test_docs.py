@@ -18,6 +18,7 @@ def examples(language):
 
 
 @pytest.mark.slow
+@pytest.mark.optimised
 def test_the_commands():
     for line in "".join(examples("sh")).splitlines():
         program, *arguments = shlex.split(line, comments=True)

@@ -73,6 +73,7 @@ def test_each_image_of_a_folder_is_projected_as_it_would_be_alone(trained):
 
 
 @pytest.mark.slow
+@pytest.mark.optimised
 def test_a_mixed_image_is_recovered_in_w_plus_with_the_default_features(trained, tmp_path):
     mixed = trained.generator.w([85, 4, 7, 2])[None, :, 0]
     w = recover(trained, mixed, tmp_path, "--space", "w+", "--num-steps", 150)
