@@ -82,9 +82,9 @@ def _discriminator(config: StepConfig, state: State, _: Hyperparameters, batch: 
 
 def _joint(config: StepConfig, state: State, _: Hyperparameters, batch: MicroBatch) -> Loss:
     assert state.encoder
-    draws, is_paired = batch.draw(batch.indices), reconstruction.paired(state.step, batch.indices)
+    draws, emphasis = batch.draw(batch.indices), reconstruction.emphasis_at(state.step, batch.indices)
     D = _augmented_discriminator(config, state, draws)
-    return reconstruction.joint_loss(config, state.state_G.params, D, state.encoder, draws, batch.reals, is_paired)
+    return reconstruction.joint_loss(config, state.state_G.params, D, state.encoder, draws, batch.reals, emphasis)
 
 
 def _r1(config: StepConfig, state: State, hyperparameters: Hyperparameters, batch: MicroBatch) -> Loss:

@@ -6,6 +6,7 @@ the generator and one through the backbone.
 """
 
 import dataclasses
+from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
@@ -20,12 +21,19 @@ from stylegan.gan.losses import Loss, Reals
 from stylegan.gan.rng import Draws
 
 _COLOUR_WEIGHT, _FEATURE_WEIGHT = 3, 2
-_STEPS_ALL_PAIRED = 2000
+_EARLY_STEPS = 2000
+_LATER_HEADS_GAIN = 3
 
 
-def paired(step: Array, indices: Array) -> Array:
-    """Which fakes have a real image to resemble: at first all, and then half, since sampling takes random latents."""
-    return (step < _STEPS_ALL_PAIRED) | (indices % 2 == 0)
+class Emphasis(NamedTuple):
+    is_paired: Array  # for each fake, whether it has a real image to resemble
+    heads_gain: Array  # of the heads' loss for the generator
+
+
+def emphasis_at(step: Array, indices: Array) -> Emphasis:
+    """At first every fake is paired. Later half are, since sampling takes random latents, and realism counts more."""
+    is_early = step < _EARLY_STEPS
+    return Emphasis(is_early | (indices % 2 == 0), jnp.where(is_early, 1, _LATER_HEADS_GAIN))
 
 
 def joint_loss(
@@ -35,7 +43,7 @@ def joint_loss(
     encoder: Encoder,
     draws: Draws,
     reals: Reals,
-    is_paired: Array,
+    emphasis: Emphasis,
 ) -> Loss:
     """The sum of both networks' losses, each of which has a gradient for its own network only.
 
@@ -43,6 +51,7 @@ def joint_loss(
     """
     heads, labels, frozen = config.feature_discriminator, reals.labels, D.variables["frozen"]
     assert heads
+    is_paired, heads_gain = emphasis
     real_maps = heads.maps(frozen, reals.images)
     z = jnp.where(is_paired[:, None], encode(config, encoder, reals.images, real_maps, labels, draws.z), draws.z)
     ws, w = losses.mixed_styles(config, params_G, draws._replace(z=z), labels)
@@ -59,7 +68,8 @@ def joint_loss(
     of_D, metrics_D = losses.of_discriminator(config, real, of_fakes(D, *stop_gradient((fakes, fake_maps))))
     fixed = dataclasses.replace(D, variables=stop_gradient(D.variables))
     rival = stop_gradient(real.ordinary) if needs_real(config.loss) else None
-    of_G, metrics_G = losses.of_generator(config, rival, of_fakes(fixed, fakes, fake_maps))
+    ordinary, of_heads = of_fakes(fixed, fakes, fake_maps)
+    of_G, metrics_G = losses.of_generator(config, rival, Logits(ordinary, heads_gain * of_heads))
 
     colours = jnp.abs(thumbnails(config, fakes - reals.images)).mean(axis=1)
     features = sum(jnp.square(a - b).mean(axis=(1, 2, 3)) for a, b in zip(fake_maps, real_maps, strict=True))

@@ -18,7 +18,7 @@ from stylegan.gan.decoder import as_decoder, decoder_optimizer
 from stylegan.gan.discriminators import AugmentedDiscriminator
 from stylegan.gan.encoder import encode, fit_encoder
 from stylegan.gan.initialization import initial_state
-from stylegan.gan.reconstruction import joint_loss, paired
+from stylegan.gan.reconstruction import Emphasis, emphasis_at, joint_loss
 from stylegan.gan.rng import random_draws
 from stylegan.images import from_pixels
 from tests.tiny import Workplace, leaves, slow, tiny_step
@@ -63,8 +63,10 @@ def test_what_few_images_cannot_decide_stays_random(backbone, distinct, decided)
     np.testing.assert_allclose(z[:, decided:], random[:, decided:], rtol=1e-6)
 
 
-def test_all_fakes_are_paired_at_first_and_every_other_one_later():
-    assert [paired(step, np.arange(4)).tolist() for step in (1999, 2000)] == [[True] * 4, [True, False] * 2]
+@pytest.mark.parametrize(("step", "is_paired", "gain"), [(1999, [True] * 4, 1), (2000, [True, False] * 2, 3)])
+def test_later_only_every_other_fake_is_paired_and_the_heads_count_more(step, is_paired, gain):
+    emphasis = emphasis_at(step, np.arange(4))
+    assert (emphasis.is_paired.tolist(), emphasis.heads_gain) == (is_paired, gain)
 
 
 def test_a_decoder_starts_with_an_orthogonal_mapping_of_the_usual_scale_which_learns_faster():
@@ -94,14 +96,15 @@ def test_each_network_gets_the_gradient_of_its_own_loss_and_the_generator_that_o
         """The encoder is still blank, so pairing leaves the latents as they are."""
 
         def total(G, D):
-            loss, metrics = joint_loss(config, G, judge(D), state.encoder, draws, reals, is_paired)
+            loss, metrics = joint_loss(config, G, judge(D), state.encoder, draws, reals, Emphasis(is_paired, 3))
             return loss.sum(), metrics["loss/reconstruction"]
 
         gradients, errors = jax.grad(total, (0, 1), has_aux=True)(*params)
         return *(ravel_pytree(gradient)[0] for gradient in gradients), errors
 
     def apart(loss, network):
-        total = jax.grad(lambda G, D: loss(config, G, judge(D), draws, labels, reals)[0].sum(), network)
+        tripled = dataclasses.replace(config, feature_d=config.feature_d.model_copy(update={"loss_weight": 3}))
+        total = jax.grad(lambda G, D: loss(tripled, G, judge(D), draws, labels, reals)[0].sum(), network)
         return ravel_pytree(jax.jit(total)(*params))[0]
 
     def distance(found, expected):
