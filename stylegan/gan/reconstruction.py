@@ -61,15 +61,14 @@ def joint_loss(
     def by_heads(D: AugmentedDiscriminator, maps: list[Array]) -> Array:
         return heads.bind({"params": D.variables["params"]["heads"]}).judge(maps, labels)
 
-    def of_fakes(D: AugmentedDiscriminator, images: Array, maps: list[Array]) -> Logits:
-        return Logits(D.of_fakes(images, labels).ordinary, by_heads(D, maps))
+    def of_fakes(D: AugmentedDiscriminator, images: Array, maps: list[Array], gain: Array | int = 1) -> Logits:
+        return Logits(D.of_fakes(images, labels).ordinary, gain * by_heads(D, maps))
 
     real = Logits(D.of_reals(*reals).ordinary, by_heads(D, real_maps))
     of_D, metrics_D = losses.of_discriminator(config, real, of_fakes(D, *stop_gradient((fakes, fake_maps))))
     fixed = dataclasses.replace(D, variables=stop_gradient(D.variables))
     rival = stop_gradient(real.ordinary) if needs_real(config.loss) else None
-    ordinary, of_heads = of_fakes(fixed, fakes, fake_maps)
-    of_G, metrics_G = losses.of_generator(config, rival, Logits(ordinary, heads_gain * of_heads))
+    of_G, metrics_G = losses.of_generator(config, rival, of_fakes(fixed, fakes, fake_maps, heads_gain))
 
     colours = jnp.abs(thumbnails(config, fakes - reals.images)).mean(axis=1)
     features = sum(jnp.square(a - b).mean(axis=(1, 2, 3)) for a, b in zip(fake_maps, real_maps, strict=True))
