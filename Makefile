@@ -45,7 +45,7 @@ test: setup
 # What depends on rounding, or runs for longer than it compiles, goes without the flags of tests/conftest.py.
 test-slow: setup $(if $(filter Linux,$(shell uname)),compilers)
 	$(PYTEST) -m "slow and not optimised"
-	XLA_FLAGS= $(PYTEST) -m optimised --dist load tests/reference tests/inference
+	XLA_FLAGS= $(PYTEST) -m optimised --dist load
 
 test-all: test test-slow
 
