@@ -94,5 +94,6 @@ def cheap_features():
 
 
 if __name__ == "__main__":
+    sys.argv.insert(1, "train")
     with faking(), mock.patch.object(evaluate, "Scorer", SlowScorer):
-        sys.exit(main(["train", *sys.argv[1:]]))
+        sys.exit(main())

@@ -19,6 +19,7 @@ from PIL import Image
 import stylegan
 from stylegan.config.derive import derive
 from stylegan.gan.config import Hyperparameters, StepConfig
+from tests import forking
 from tests.fake import faking
 
 REPOSITORY = Path(__file__).parents[1]
@@ -108,8 +109,13 @@ class Workplace:
     def training(self, *flags, env=None, wrapper=(), **options):
         script = ["-m", "tests.fake"] if self.fake else [REPOSITORY / "train.py"]
         command = [*wrapper, sys.executable, *script, "--config", "tiny.yaml", *map(str, flags)]
-        options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True, "process_group": 0} | options
-        with Trainer(command, cwd=self.path, env=environment(self.devices) | (env or {}), **options) as process:
+        place = {"cwd": self.path, "env": environment(self.devices) | (env or {})}
+        if self.fake and not wrapper and not options and forking.VARIABLES.issuperset(env or ()):
+            process = ForkedTrainer(command, **place)
+        else:
+            piped = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+            process = FreshTrainer(command, process_group=0, **place, **piped | options)
+        with process:
             try:
                 yield process
             finally:
@@ -118,7 +124,7 @@ class Workplace:
                     os.killpg(process.pid, signal.SIGKILL)
 
 
-class Trainer(subprocess.Popen):
+class Trainer:
     printed = ""
 
     def read_until(self, text):
@@ -137,3 +143,11 @@ class Trainer(subprocess.Popen):
         self.printed += self.stdout.read() if self.stdout and not self.stdout.closed else ""
         assert "Traceback" not in self.printed, self.printed
         return self.wait(PATIENCE_SECONDS), self.printed
+
+
+class FreshTrainer(Trainer, subprocess.Popen):
+    """In a new interpreter, with its own imports, hash seed and way out."""
+
+
+class ForkedTrainer(Trainer, forking.Forked):
+    """Some seconds sooner."""
