@@ -1,5 +1,6 @@
 """The `stylegan` command: flags and printing only, a file a subcommand."""
 
+import atexit
 import difflib
 import gc
 import importlib
@@ -32,6 +33,7 @@ def main(arguments: list[str] | None = None) -> int:
     if arguments is None:
         _use_utf8()
         gc.set_threshold(50_000)  # Importing and tracing make millions of objects that last.
+        atexit.register(gc.freeze)  # Nor need they be gone through on the way out.
     _open_closed_streams()
     try:
         with showing_notices():
