@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile --durations 10
+PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder --durations 10
 # The build of JAX: cpu, cuda12, cuda13 or tpu. To overrule what is found: make setup ACCELERATOR=cpu
 ifndef ACCELERATOR
 IN_PLACE := $(filter-out cpu,$(patsubst .venv/installed-%,%,$(wildcard .venv/installed-*)))

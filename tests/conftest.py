@@ -36,6 +36,18 @@ for number in (signal.SIGHUP, signal.SIGINT):
     if signal.getsignal(number) == signal.SIG_IGN:
         signal.signal(number, lambda *_: None)
 
+# These go first, so that neither worker is left with a long file at the end.
+LONGEST = "reference", "accelerators", "training", "gan", "inference"
+
+
+def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: [*LONGEST, item.path.parent.name].index(item.path.parent.name))
+    gc.freeze()
+
+
+def pytest_sessionfinish():
+    gc.freeze()  # pytest would go through JAX's caches several times on its way out.
+
 
 @pytest.fixture(scope="session")
 def of_all_workers(tmp_path_factory):

@@ -28,11 +28,12 @@ CLASSES = "daisy", "rose"
 CONFIG = {
     "run_dir": "my run [1]",
     "data": {"path": "images", "resolution": 8, "mirror": True},
-    "model": {"z_dim": 8, "w_dim": 8, "channel_base": 64, "channel_max": 8},
+    "model": {"z_dim": 8, "w_dim": 8, "d_mapping_layers": 1, "channel_base": 64, "channel_max": 8},
     "train": {"steps": 20, "batch": 8},
     "augment": {"p": 0.5, "kimg": 1},
     "log": {"every_steps": 1},
 }
+AS_FORMAT_1 = {"model.d_mapping_layers": 8}  # With this, the model is that of tests/fixtures/format1.
 PATIENCE_SECONDS = 600
 TIMINGS = "time", "time/saving", "images/s"
 

@@ -6,13 +6,16 @@ import json
 import pytest
 
 from stylegan.cli import main
-from stylegan.doctor import agreement, examination, resuming
+from stylegan.doctor import agreement, examination, resuming, timing
 from stylegan.networks.compute import FORMULATIONS
 from stylegan.networks.cpu_convolution import CpuConvolutions
 from tests.tiny import CONFIG
 
 TINY = {"data.resolution": 8, "train.batch": 4, "augment.mode": "none", "model": CONFIG["model"]}
-QUICK_RUN = "--data.resolution 8 --model.channel_max 8 --augment.mode none --train.pl_weight 0 --train.r1_gamma 0"
+QUICK_RUN = (
+    "--data.resolution 8 --data.labels false --model.channel_max 8 "
+    "--augment.mode none --train.pl_weight 0 --train.r1_gamma 0"
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -25,9 +28,8 @@ class Faulty(CpuConvolutions):
 def test_it_writes_what_it_found_and_a_fault_fails_it(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(agreement, "_MODEL", TINY)
-    (tmp_path / "tiny.yaml").write_text(
-        json.dumps({"data": {"resolution": 8}, "model": CONFIG["model"], "train": {"batch": 8}})
-    )
+    tiny = {"data": {"resolution": 8}, "model": CONFIG["model"], "train": {"batch": 8}, "augment": {"mode": "none"}}
+    (tmp_path / "tiny.yaml").write_text(json.dumps(tiny))
     monkeypatch.setattr(resuming, "_FLAGS", (*resuming._FLAGS, *QUICK_RUN.split()))
     assert main(["doctor", "--minutes", "0", "--config", "tiny.yaml"]) == 0, capsys.readouterr()
 
@@ -40,6 +42,7 @@ def test_it_writes_what_it_found_and_a_fault_fails_it(tmp_path, monkeypatch, cap
 
     monkeypatch.setitem(FORMULATIONS, "winograd", Faulty())
     monkeypatch.setattr(examination, "differences_after_resume", lambda: ["pl_mean"])
+    monkeypatch.setattr(timing, "time_phases", lambda *_: timing.Timing(**timed))
     assert main(["doctor", "--minutes", "0", "--config", "tiny.yaml"]) == 1
     resumed, computed = json.loads((tmp_path / "doctor.json").read_text())["problems"]
     assert "differs from an unbroken one in pl_mean" in resumed and "does not agree with the CPU" in computed

@@ -88,7 +88,7 @@ def test_the_discriminator_sees_every_image_augmented(start, phase, metrics):
 def test_p_rises_when_the_discriminator_is_sure_of_the_reals_and_falls_when_it_is_not(start, take_step, logit, change):
     """Both labels map to a projection of ones, so that the last layer's bias sets every logit."""
     params = jax.tree.map(np.copy, start.state_D.params)
-    params["mapping"]["fc7"]["weight"][:], params["mapping"]["fc7"]["bias"][:] = 0, 100
+    params["mapping"]["fc0"]["weight"][:], params["mapping"]["fc0"]["bias"][:] = 0, 100
     params["b4"]["out"]["bias"][:] = logit
     augment = start.augment | {"p": np.float32(0.5)}
     state = parallel.replicate(start.replace(state_D=start.state_D.replace(params=params), augment=augment))

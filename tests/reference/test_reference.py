@@ -144,8 +144,7 @@ def test_scaling_the_styles_for_float16_leaves_the_gradient_finite():
 
 
 @pytest.mark.slow
-@pytest.mark.optimised
-@pytest.mark.parametrize("name", ["grey16_conditional", "rgb32"])
+@pytest.mark.parametrize("name", [pytest.param("grey16_conditional", marks=pytest.mark.optimised), "rgb32"])
 def test_seventeen_steps_of_the_trainer(name):
     """With the convolutions that the trainer picks for these layers.
 

@@ -8,7 +8,7 @@ import pytest
 import stylegan
 from stylegan.checkpoint import read_checkpoint
 from stylegan.training.trainer import Trainer
-from tests.tiny import REPOSITORY
+from tests.tiny import AS_FORMAT_1, REPOSITORY
 
 
 def test_the_real_images_can_be_seen_before_compilation_begins(fake_workplace, monkeypatch):
@@ -41,7 +41,7 @@ def test_a_run_of_the_first_release_goes_on_reading_its_data_as_that_did(fake_wo
     rows = (f"{file.relative_to(images)},{number % 3}\n" for number, file in enumerate(images.glob("*/*")))
     (images / "metadata.csv").write_text("file_name,label\n" + "".join(rows))
     for steps in 8, 9:
-        assert fake_workplace.train_here({"train.steps": steps}).step == steps
+        assert fake_workplace.train_here(AS_FORMAT_1 | {"train.steps": steps}).step == steps
     assert "Since the checkpoint was saved" not in caplog.text
 
     fake_workplace.train_here({"train.steps": 1}, go_back_to=0)

@@ -13,7 +13,7 @@ import stylegan
 from stylegan.checkpoint import RunCheckpointer, outbox, read_checkpoint
 from stylegan.io import stores
 from tests import s3
-from tests.tiny import REPOSITORY, TIMINGS, leaves
+from tests.tiny import AS_FORMAT_1, REPOSITORY, TIMINGS, leaves
 
 
 @pytest.fixture(scope="module")
@@ -216,5 +216,5 @@ def test_a_run_of_the_first_release_owns_its_checkpoints_wherever_they_are(fake_
     (fake_workplace.run / "events.jsonl").write_text(events)
     config = fake_workplace.run / "config.yaml"
     config.write_text(config.read_text().replace("  dir: null", f"  dir: {share.path}"))
-    assert fake_workplace.train_here(share.settings | {"train.steps": 8}).finished
+    assert fake_workplace.train_here(AS_FORMAT_1 | share.settings | {"train.steps": 8}).finished
     assert [row["step"] for row in rows(share.path / "record")] == list(range(1, 9))

@@ -41,17 +41,15 @@ def finish(hosts):
     return list(statuses), printed
 
 
-def assert_close(rows, expected):
-    for row, other in zip(rows, expected, strict=True):
-        assert row == pytest.approx(other, rel=1e-3, abs=1e-5)
-
-
 @pytest.fixture(scope="module")
-def unbroken(tmp_path_factory):
+def on_two_hosts(tmp_path_factory, finished):
+    """The finished run again from step 14, which takes it through every phase. It saves at 16 and 20."""
     place = Workplace(tmp_path_factory.mktemp("two hosts"))
-    with two_hosts(place, "--checkpoint.keep_period", 14) as hosts:
+    shutil.copytree(finished.run, place.run)
+    place.checkpoint(20).unlink()
+    with two_hosts(place, "--checkpoint.every_steps", 16) as hosts:
         statuses, printed = finish(hosts)
-    assert statuses == [0, 0] and "on 2 hosts" in printed[0], printed
+    assert statuses == [0, 0] and "Resuming from step 14" in printed[0] and "on 2 hosts" in printed[0], printed
     return place
 
 
@@ -117,8 +115,10 @@ def test_a_signal_while_the_hosts_start_stops_both(fake_workplace):
 
 
 @pytest.mark.slow
-def test_two_hosts_give_the_losses_of_two_devices(unbroken, finished):
-    assert_close(unbroken.rows(), finished.rows())
+def test_two_hosts_resume_a_run_of_two_devices_bit_for_bit(on_two_hosts, finished):
+    """A sum of two terms is the same in either order."""
+    assert leaves(on_two_hosts.checkpoint(20)) == leaves(finished.checkpoint(20))
+    assert on_two_hosts.rows() == finished.rows()
 
 
 @pytest.mark.slow
@@ -145,35 +145,35 @@ def test_a_signal_to_one_host_and_a_kill_of_either_leave_the_bits_as_they_were(f
         assert status != 0 and ("Another host has died" in text or "another task died" in text), text
 
     end = fake_workplace.steps_saved()[-1] + 3
-    never_stopped = Workplace(fake_workplace.path / "never stopped", fake=True)
-    for place in (fake_workplace, never_stopped):
-        with two_hosts(place, "--train.steps", end) as hosts:
-            assert finish(hosts)[0] == [0, 0]
+    with two_hosts(fake_workplace, "--train.steps", end) as hosts:
+        assert finish(hosts)[0] == [0, 0]
+    (never_stopped := Workplace(fake_workplace.path / "on one host", fake=True)).train_here({"train.steps": end})
     assert leaves(fake_workplace.checkpoint(end)) == leaves(never_stopped.checkpoint(end))
     assert fake_workplace.rows() == never_stopped.rows()
 
 
 @pytest.mark.slow
-def test_a_run_moves_from_two_hosts_to_four_devices_and_back(unbroken, tmp_path):
+def test_a_run_moves_from_two_hosts_to_four_devices(on_two_hosts, tmp_path):
     """Four devices hold half a group each."""
     moved = Workplace(tmp_path, devices=4)
-    moved.checkpoint(14).parent.mkdir(parents=True)
-    shutil.copy(unbroken.checkpoint(14), moved.checkpoint(14))
-    status, printed = moved.train("--train.steps", 18)
+    moved.checkpoint(16).parent.mkdir(parents=True)
+    shutil.copy(on_two_hosts.checkpoint(16), moved.checkpoint(16))
+    status, printed = moved.train()
     assert status == 0 and "on 2 hosts in float32" in printed
-    with two_hosts(moved) as hosts:
-        statuses, printed = finish(hosts)
-    assert statuses == [0, 0] and "Resuming from step 18" in printed[0]
-    assert_close(moved.rows(), unbroken.rows()[14:])
+    for row, other in zip(moved.rows(), on_two_hosts.rows()[16:], strict=True):
+        assert row == pytest.approx(other, rel=1e-3, abs=1e-5)
 
 
 @pytest.mark.slow
-def test_two_hosts_resume_bit_for_bit(unbroken, workplace):
-    shutil.copytree(unbroken.run, workplace.run)
-    workplace.checkpoint(20).unlink()
-    with two_hosts(workplace) as hosts:
-        assert finish(hosts)[0] == [0, 0]
-    assert leaves(workplace.checkpoint(20)) == leaves(unbroken.checkpoint(20))
+def test_two_hosts_go_on_from_the_state_and_the_place_in_the_data_of_four_devices(fake_finished, tmp_path):
+    """The fake step sums whole numbers, so it rounds alike on any devices."""
+    moved = Workplace(tmp_path, devices=4, fake=True)
+    assert moved.train("--train.steps", 7)[0] == 0
+    with two_hosts(moved) as hosts:
+        statuses, printed = finish(hosts)
+    assert statuses == [0, 0] and "Resuming from step 7" in printed[0]
+    assert leaves(moved.checkpoint(20)) == leaves(fake_finished.checkpoint(20))
+    assert moved.rows() == fake_finished.rows()
 
 
 @pytest.mark.slow

@@ -15,7 +15,7 @@ import stylegan
 from stylegan.checkpoint import load_checkpoint, read_checkpoint
 from stylegan.cli import main
 from stylegan.training.trainer import dry_run
-from tests.tiny import REPOSITORY, Workplace, leaves, slow
+from tests.tiny import REPOSITORY, Workplace, leaves
 
 FORMAT_1 = REPOSITORY / "tests" / "fixtures" / "format1"
 
@@ -28,32 +28,34 @@ def notices(caplog):
 @pytest.fixture(scope="module")
 def finished_on_one_device(tmp_path_factory):
     place = Workplace(tmp_path_factory.mktemp("one device"), devices=1)
-    status, place.printed = place.train()
+    status, place.printed = place.train("--checkpoint.every_steps", 14)
     assert status == 0, place.printed
     return place
 
 
-@pytest.mark.parametrize("unbroken", [slow("finished_on_one_device"), "finished"])
-def test_twenty_steps_equal_seven_and_then_thirteen(unbroken, request, tmp_path):
+def test_twenty_steps_equal_seven_and_then_thirteen(workplace, finished):
     """Both parts cross the end of an epoch, and both run path length and R1. The stop is between two changes of p."""
-    unbroken = request.getfixturevalue(unbroken)
-    place = Workplace(tmp_path, unbroken.devices)
-    if place.devices == jax.device_count():
-        place.train_here({"train.steps": 7})
-    else:
-        assert place.train("--train.steps", 7)[0] == 0
-    status, printed = place.train()
+    workplace.train_here({"train.steps": 7})
+    status, printed = workplace.train()
 
     assert status == 0
-    assert "Resuming from step 7" in printed and f"for {unbroken.devices} CPU device" in printed
-    assert leaves(place.checkpoint(20)) == leaves(unbroken.checkpoint(20))
-    assert place.rows() == unbroken.rows()
-    early, late = place.rows()[6], place.rows()[19]
+    assert "Resuming from step 7" in printed and "for 2 CPU device" in printed
+    assert leaves(workplace.checkpoint(20)) == leaves(finished.checkpoint(20))
+    assert workplace.rows() == finished.rows()
+    early, late = workplace.rows()[6], workplace.rows()[19]
     assert 0 < early["loss/r1"] != late["loss/r1"] and 0 < early["loss/pl"] != late["loss/pl"]
-    assert (
-        read_checkpoint(place.checkpoint(7))["augment"]["updates"] == 3
-        and 0.5 != early["augment/p"] != late["augment/p"]
-    )
+    assert read_checkpoint(workplace.checkpoint(7))["augment"]["updates"] == 3
+    assert 0.5 != early["augment/p"] != late["augment/p"]
+
+
+@pytest.mark.slow
+def test_one_device_resumes_bit_for_bit(finished_on_one_device, tmp_path):
+    unbroken, place = finished_on_one_device, Workplace(tmp_path, devices=1)
+    shutil.copytree(unbroken.run, place.run)
+    place.checkpoint(20).unlink()
+    status, printed = place.train()
+    assert status == 0 and "Resuming from step 14" in printed and "for 1 CPU device" in printed
+    assert leaves(place.checkpoint(20)) == leaves(unbroken.checkpoint(20)) and place.rows() == unbroken.rows()
 
 
 @pytest.mark.slow

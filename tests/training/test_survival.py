@@ -46,7 +46,8 @@ def test_the_time_limit_stops_a_run_that_then_ends_as_if_never_stopped(fake_work
 
 @pytest.mark.parametrize("moment", ["Data:", slow("Compiling for")])
 def test_a_signal_before_the_first_step_does_not_wait_for_the_compiler(resumable, tmp_path, moment):
-    with resumable.training(*ENDLESS, env={"STYLEGAN_CACHE": str(tmp_path / "cold")}) as trainer:
+    two_phases = "--train.pl_weight", 0, "--train.r1_gamma", 0
+    with resumable.training(*ENDLESS, *two_phases, env={"STYLEGAN_CACHE": str(tmp_path / "cold")}) as trainer:
         trainer.read_until(moment)
         earlier = set(tmp_path.glob("cold/xla/*"))  # The estimate of the run's length compiles a little.
         if moment == "Compiling for":
