@@ -3,6 +3,7 @@
 import contextlib
 import datetime
 import logging
+import os
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -31,6 +32,12 @@ class _StandardError:
 
 # Markup is off because file and class names such as `run[1]` must stay text.
 console = Console(file=_StandardError(), markup=False, highlight=False, emoji=False, soft_wrap=True)  # type: ignore[arg-type]
+
+
+def say_at_once(message: str) -> None:
+    """For a signal handler: write past the buffers and locks that the interrupted code may be using."""
+    with contextlib.suppress(OSError):
+        os.write(2, f"{message}\n".encode(errors="backslashreplace"))
 
 
 class _ConsoleHandler(logging.Handler):

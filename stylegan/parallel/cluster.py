@@ -22,7 +22,7 @@ from jax._src import distributed, xla_bridge
 from jax._src.lib import _jax
 
 from stylegan.config.schema import DistributedConfig
-from stylegan.console import console
+from stylegan.console import console, say_at_once
 from stylegan.errors import InputError, StyleGANError
 from stylegan.parallel.hosts import on_every_host
 
@@ -87,7 +87,7 @@ def _end(status: int, message: str) -> NoReturn:
     _statuses.append(status)
     if len(_statuses) > 1:  # A signal has interrupted that thread.
         os._exit(_statuses[0])
-    console.print(message)
+    say_at_once(message)
     if distributed.global_state.service is not None:
         time.sleep(_LINGER_SECONDS)
     os._exit(status)

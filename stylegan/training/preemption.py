@@ -1,6 +1,5 @@
 """Answering a signal or a time limit. This imports nothing slow, so that it can listen from the very start."""
 
-import contextlib
 import os
 import signal
 import threading
@@ -8,6 +7,7 @@ import time
 from collections.abc import Callable
 from typing import Any, NoReturn, Self
 
+from stylegan.console import say_at_once
 from stylegan.errors import TRY_AGAIN
 
 INTERRUPTED = 130
@@ -74,18 +74,12 @@ class Preemption:
         if insists:
             self._leave("Stopped without waiting. The newest checkpoint on disk is whole.")
         if number == signal.SIGINT:
-            _say("\nSaving after this step. Press Ctrl-C again to leave at once.")
+            say_at_once("\nSaving after this step. Press Ctrl-C again to leave at once.")
 
     def _leave(self, message: str) -> NoReturn:
         if self.leave_with:
             self.leave_with(self.status, message)
-        _say(message)
+        say_at_once(message)
         if self._owns_process:
             os._exit(self.status)  # Every write is atomic, so this damages nothing.
         raise self.stopped()
-
-
-def _say(message: str) -> None:
-    """Write past Python's buffers, which the interrupted code may be in the middle of using."""
-    with contextlib.suppress(OSError):
-        os.write(2, f"{message}\n".encode())

@@ -114,6 +114,28 @@ def test_a_signal_while_the_hosts_start_stops_both(fake_workplace):
     assert statuses == [75, 75] and "Host 1 has left. Stopped by SIGTERM" in printed[0]
 
 
+SIGNAL_IN_A_LINE = """
+import io, signal, sys
+from stylegan.console import console
+from stylegan.parallel import cluster
+from stylegan.training.preemption import Preemption
+
+class Interrupted(io.RawIOBase):
+    writable = lambda self: True
+    write = lambda self, text: signal.raise_signal(signal.SIGTERM)
+
+with Preemption(owns_process=True) as preemption:
+    preemption.leave_with, sys.stderr = cluster.leave, io.TextIOWrapper(io.BufferedWriter(Interrupted()))
+    console.print("Compiling")
+"""
+
+
+@pytest.mark.slow
+def test_a_host_that_is_signalled_in_the_middle_of_a_line_says_why_it_leaves(workplace):
+    status, printed = workplace.train(wrapper=(sys.executable, "-c", SIGNAL_IN_A_LINE))
+    assert status == 75 and printed.startswith("Stopped by SIGTERM before training began.")
+
+
 @pytest.mark.slow
 def test_two_hosts_resume_a_run_of_two_devices_bit_for_bit(on_two_hosts, finished):
     """A sum of two terms is the same in either order."""
