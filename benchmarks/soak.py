@@ -64,6 +64,7 @@ class Pace(stylegan.Callback):
 
 def train(settings: dict[str, Any], pace: Pace, console: Any) -> None:
     os.dup2(console.fileno(), 2)  # A pipe, since a file would be full along with the disk.
+    sys.dont_write_bytecode = True  # Python would leave it cut short.
     try:
         stylegan.train(stylegan.load_config("auto", SETTINGS | settings), callbacks=[pace])
     except stylegan.StyleGANError as error:

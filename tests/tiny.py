@@ -51,7 +51,14 @@ def tiny_step():
 
 def environment(devices):
     path = os.pathsep.join(filter(None, [str(REPOSITORY), os.environ.get("PYTHONPATH")]))
-    return os.environ | {"PYTHONPATH": path, "JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": str(devices)}
+    python = {"PYTHONPATH": path, "PYTHONUNBUFFERED": ""}  # Buffers can lose or block a message, so they are on.
+    return os.environ | python | {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": str(devices)}
+
+
+def limiting_files(size):
+    """The first line of a script, after which no file may grow past `size`. Python would cut its bytecode short."""
+    limit = f"resource.setrlimit(resource.RLIMIT_FSIZE, ({size}, {size}))"
+    return f"import resource, sys; sys.dont_write_bytecode = True; {limit}\n"
 
 
 def leaves(checkpoint):

@@ -10,6 +10,7 @@ from PIL import Image
 import stylegan.data.dataset
 from stylegan.errors import StyleGANError
 from tests.data.drawing import encoded, everything, load, python, shade, shades, write, write_zip
+from tests.tiny import limiting_files
 
 LEVELS = list(range(40))
 SIZE = 512, 512  # Large enough that each image is a task of its own.
@@ -131,8 +132,7 @@ def test_an_unwritable_cache_costs_one_warning(photos, cache, log):
 
 
 def test_a_disk_that_fills_costs_one_warning(photos):
-    limit = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (3_000_000, 3_000_000))"
-    warning, result = python(limit + PRINT_SHADES, photos).communicate()[0].splitlines()
+    warning, result = python(limiting_files(3_000_000) + PRINT_SHADES, photos).communicate()[0].splitlines()
     assert "Cannot keep decoded images" in warning
     assert result == str(LEVELS)
     assert shades(load(photos)) == LEVELS

@@ -9,6 +9,7 @@ from PIL import Image
 from stylegan.cli.prepare import prepare
 from stylegan.errors import InputError
 from tests.data.drawing import classes, encoded, everything, load, python, quadrants, shade, shades, write
+from tests.tiny import limiting_files
 
 PREPARE = """
 import sys
@@ -112,8 +113,7 @@ def test_a_killed_conversion_leaves_no_data_set_and_the_next_tidies_up(photos, d
 
 def test_a_disk_that_fills_leaves_the_old_zip_and_nothing_else(photos, dest):
     write(dest.parent, {dest.name: b"the old zip"})
-    limit = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (500, 500))"
-    assert "StyleGANError: Cannot write" in python(limit + PREPARE, photos, dest).communicate()[0]
+    assert "StyleGANError: Cannot write" in python(limiting_files(500) + PREPARE, photos, dest).communicate()[0]
     assert [file.read_bytes() for file in dest.parent.iterdir()] == [b"the old zip"]
 
 

@@ -201,7 +201,7 @@ def test_an_earlier_export_is_replaced_only_by_a_whole_one(tmp_path, monkeypatch
 
 @pytest.mark.slow
 def test_orbax_on_a_disk_that_fills_says_so_and_leaves_nothing(tmp_path):
-    limited = ["sh", "-c", 'ulimit -f 50 && exec "$@"', "sh", sys.executable, "-m", "stylegan"]
+    limited = ["sh", "-c", 'ulimit -f 50 && exec "$@"', "sh", sys.executable, "-B", "-m", "stylegan"]
     command = [*limited, "export", "--network", "demo", "--format", "orbax", "--output", tmp_path / "out"]
     done = subprocess.run(command, env=environment(1), capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (2, f"Error: Cannot write {tmp_path / 'out'}: File too large.\n")

@@ -24,7 +24,8 @@ def test_a_run_keeps_its_id_even_without_a_checkpoint(run):
     assert run.start().run_id not in (first.run_id, "saved")
 
 
-def test_a_full_disk_costs_one_warning_and_no_row(run, caplog):
+def test_a_full_disk_costs_one_warning_and_no_row(run, caplog, monkeypatch):
+    monkeypatch.setattr("sys.dont_write_bytecode", True)
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     with run.start() as logger:
         run.preview(logger, 10, pictures(1))

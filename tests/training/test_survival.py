@@ -16,7 +16,7 @@ import yaml
 import stylegan
 from stylegan.checkpoint import read_checkpoint
 from stylegan.locations import cache_dir
-from tests.tiny import CONFIG, REPOSITORY, environment, leaves, slow
+from tests.tiny import CONFIG, REPOSITORY, environment, leaves, limiting_files, slow
 
 ENDLESS = "--train.steps", 10**7
 
@@ -145,8 +145,8 @@ def test_with_no_good_checkpoint_no_try_starts_over(fake_resumable):
 def test_a_full_disk_warns_and_then_ends_the_run_with_the_checkpoints_whole(fake_resumable, fake_finished):
     """No file may grow to the size of a checkpoint."""
     limit = fake_finished.checkpoint(20).stat().st_size // 2
-    limited = f"import os, resource, sys; resource.setrlimit(resource.RLIMIT_FSIZE, ({limit}, {limit})); "
-    wrapper = sys.executable, "-c", limited + "os.execv(sys.argv[1], sys.argv[1:])"
+    script = limiting_files(limit) + "import os; os.execv(sys.argv[1], [sys.argv[1], '-B', *sys.argv[2:]])"
+    wrapper = sys.executable, "-c", script
     status, printed = fake_resumable.train(*ENDLESS, "--checkpoint.every_steps", 2, wrapper=wrapper)
     assert status == 1
     assert "Will try again" in printed and "File too large" in printed
@@ -224,7 +224,7 @@ runtime.compile_ahead([(jax.jit(jax.numpy.sin), (1.0,))])
 @pytest.mark.slow
 def test_a_torn_or_empty_entry_leaves_the_compilation_cache_alone_and_is_made_again(workplace, tmp_path):
     def compile_and_list(full=False):
-        script = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (0, 0))" * full + COMPILE
+        script = limiting_files(0) * full + COMPILE
         options = {"wrapper": (sys.executable, "-c", script), "env": {"STYLEGAN_CACHE": str(tmp_path / "cache")}}
         assert workplace.train(**options) == (0, "")
         return list(tmp_path.glob("cache/xla/*-cache"))
