@@ -1,5 +1,6 @@
 """The state of a new run."""
 
+import dataclasses
 import functools
 from collections.abc import Callable
 from typing import Any
@@ -19,6 +20,7 @@ from stylegan.gan.encoder import blank_encoder
 from stylegan.gan.optimizers import freezing, slowing_noise
 from stylegan.gan.phases import PHASES
 from stylegan.gan.state import State
+from stylegan.networks.convolution import Convolutions
 from stylegan.networks.initial import declared_values, initial_parameters
 
 ANCHORS = 16
@@ -67,6 +69,8 @@ def _builder(config: StepConfig) -> Callable[..., tuple[State, Any]]:
     It is cached so that equal configs give states of one tree structure, which share the compiled step.
     """
     architecture, generator, discriminator = config.architecture, config.generator, config.discriminator
+    # Every formulation has the same weights, and the plain one is traced in half the time.
+    plain = dataclasses.replace(config, compute=dataclasses.replace(config.compute, convolutions=Convolutions()))
     optimizer_G = decoder_optimizer() if config.reconstructs else config.optimizer(config.pl_interval)
     optimizer_G = slowing_noise(optimizer_G, config.noise_lr_multiplier)
     optimizer_D = freezing(config.optimizer(config.r1_interval), config.frozen_layers)
@@ -80,8 +84,8 @@ def _builder(config: StepConfig) -> Callable[..., tuple[State, Any]]:
         key_G, key_D = jax.random.split(jax.random.key(seed, impl="threefry2x32"))
         noise = [jnp.zeros((1, *shape)) for shape in architecture.noise_shapes]
         z, labels = (jnp.zeros((config.mbstd_group, size)) for size in (architecture.z_dim, architecture.label_dim))
-        images, of_G = generator.init_with_output(key_G, z, labels, noise)
-        _, of_D = discriminator.apply({"frozen": frozen}, images, labels, rngs=key_D, mutable=True, **both_heads)
+        images, of_G = plain.generator.init_with_output(key_G, z, labels, noise)
+        _, of_D = plain.discriminator.apply({"frozen": frozen}, images, labels, rngs=key_D, mutable=True, **both_heads)
         if heads := config.feature_discriminator:
             of_heads = heads.init(key_D, frozen, images, labels)
             of_D = {name: {**of_D.get(name, {}), "heads": values} for name, values in of_heads.items()}
