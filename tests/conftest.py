@@ -117,7 +117,7 @@ def workplace(tmp_path):
 
 @pytest.fixture(scope="session")
 def finished(of_all_workers):
-    """The tiny run after 20 steps of train.py, with checkpoints at 14 and 20. It must not be changed."""
+    """The tiny run after 20 steps, with checkpoints at 14 and 20. It must not be changed."""
     return _finished_once(of_all_workers / "finished", fake=False)
 
 
@@ -148,10 +148,8 @@ def fake_resumable(fake_workplace, fake_finished):
 def _finished_once(folder, fake):
     """The first worker to ask trains it for all."""
     with filelock.FileLock(f"{folder}.lock"):
-        place, output = Workplace(folder, fake=fake), folder / "printed.txt"
-        if not output.exists():
-            status, printed = place.train("--checkpoint.every_steps", 7)
-            assert status == 0, printed
-            output.write_text(printed)
-    place.printed = output.read_text()
+        place = Workplace(folder, fake=fake)
+        if not (done := folder / "done").exists():
+            place.train_here({"checkpoint.every_steps": 7})
+            done.touch()
     return place

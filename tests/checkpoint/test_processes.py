@@ -1,7 +1,9 @@
 """Writers and readers in real processes: kills, the lock, rotation, and numbers of devices."""
 
+import contextlib
 import random
 import signal
+import sys
 import time
 
 import jax
@@ -10,16 +12,15 @@ import pytest
 
 from stylegan.checkpoint import Checkpointer, read_checkpoint
 from stylegan.errors import InputError
+from tests.forking import Forked
+from tests.tiny import environment
 
-ENDLESS_WRITER = """
-    import itertools, sys, numpy as np
-    from stylegan.checkpoint import Checkpointer
-    with Checkpointer(sys.argv[1], keep=1) as checkpointer:
-        restored = checkpointer.restore()
-        for step in itertools.count(restored.step + 1 if restored else 1):
-            checkpointer.save(step, {"weights": np.full(int(sys.argv[2]), step)}, required=True)
-            print(step)
-"""
+
+@pytest.fixture
+def start_writer(tmp_path):
+    command = [sys.executable, "-m", "tests.checkpoint.endless_writer", str(tmp_path)]
+    with contextlib.ExitStack() as writers:
+        yield lambda size: writers.enter_context(Forked([*command, str(size)], tmp_path, environment(1)))
 
 
 def stop_in_the_middle_of_a_save(writer, folder):
@@ -42,8 +43,8 @@ def assert_resumes(folder, last_confirmed):
     assert not list(folder.glob("*.damaged"))
 
 
-def test_a_live_writer_locks_others_out_and_a_killed_one_leaves_a_folder_that_resumes(tmp_path, python):
-    writer = python(ENDLESS_WRITER, tmp_path, 2**21)
+def test_a_live_writer_locks_others_out_and_a_killed_one_leaves_a_folder_that_resumes(tmp_path, start_writer):
+    writer = start_writer(2**21)
     confirmed = int(writer.stdout.readline())
     stop_in_the_middle_of_a_save(writer, tmp_path)
 
@@ -60,10 +61,10 @@ def test_a_live_writer_locks_others_out_and_a_killed_one_leaves_a_folder_that_re
 
 
 @pytest.mark.slow
-def test_kills_at_random_moments_lose_no_confirmed_save(tmp_path, python):
+def test_kills_at_random_moments_lose_no_confirmed_save(tmp_path, start_writer):
     moments = random.Random(0)
     for _ in range(10):
-        writer = python(ENDLESS_WRITER, tmp_path, 2**20)
+        writer = start_writer(2**20)
         confirmed = [writer.stdout.readline()]
         time.sleep(moments.uniform(0, 0.1))
         writer.kill()
@@ -72,8 +73,8 @@ def test_kills_at_random_moments_lose_no_confirmed_save(tmp_path, python):
         assert_resumes(tmp_path, int(confirmed[-1]))
 
 
-def test_a_reader_always_finds_a_checkpoint_while_a_writer_rotates(tmp_path, python, caplog):
-    writer = python(ENDLESS_WRITER, tmp_path, 100)
+def test_a_reader_always_finds_a_checkpoint_while_a_writer_rotates(tmp_path, start_writer, caplog):
+    writer = start_writer(100)
     writer.stdout.readline()
     steps = set()
     while len(steps) < 150:

@@ -28,8 +28,8 @@ def notices(caplog):
 @pytest.fixture(scope="module")
 def finished_on_one_device(tmp_path_factory):
     place = Workplace(tmp_path_factory.mktemp("one device"), devices=1)
-    status, place.printed = place.train("--checkpoint.every_steps", 14)
-    assert status == 0, place.printed
+    status, printed = place.train("--checkpoint.every_steps", 14)
+    assert status == 0, printed
     return place
 
 
@@ -40,6 +40,7 @@ def test_twenty_steps_equal_seven_and_then_thirteen(workplace, finished):
 
     assert status == 0
     assert "Resuming from step 7" in printed and "for 2 CPU device" in printed
+    assert "step 20/20  0.2 kimg" in printed and "step0000020.png" in printed
     assert leaves(workplace.checkpoint(20)) == leaves(finished.checkpoint(20))
     assert workplace.rows() == finished.rows()
     early, late = workplace.rows()[6], workplace.rows()[19]
@@ -74,7 +75,6 @@ def test_a_run_folder_holds_its_config_checkpoints_pictures_and_metrics(finished
         assert np.asarray(Image.open(finished.run / "samples" / name)).shape == (80, 80, 3)
     assert (finished.run / "samples/augmented.png").read_bytes() != (finished.run / "samples/reals.png").read_bytes()
     assert "<svg" in (finished.run / "report.html").read_text()
-    assert "step 20/20  0.2 kimg" in finished.printed and "step0000020.png" in finished.printed
 
 
 def test_a_checkpoint_has_no_device_axis_until_it_is_loaded(finished):
