@@ -1,5 +1,6 @@
 """Progress on standard error: a bar on a terminal, and a plain line now and then in a log file."""
 
+import atexit
 import contextlib
 import datetime
 import logging
@@ -28,6 +29,16 @@ class _StandardError:
 
     def __getattr__(self, name: str) -> Any:
         return getattr(sys.stderr, name)
+
+
+@atexit.register
+def _drop_unwritten() -> None:
+    """Python would try a closed terminal or pipe once more, and on failing replace the exit status with 120."""
+    try:
+        if sys.stderr and not sys.stderr.closed:
+            sys.stderr.flush()
+    except OSError:
+        sys.stderr = None
 
 
 # Markup is off because file and class names such as `run[1]` must stay text.
