@@ -69,7 +69,7 @@ def _builder(config: StepConfig) -> Callable[..., tuple[State, Any]]:
     It is cached so that equal configs give states of one tree structure, which share the compiled step.
     """
     architecture, generator, discriminator = config.architecture, config.generator, config.discriminator
-    # Every formulation has the same weights, and the plain one is traced in half the time.
+    # Every formulation has the same weights, and the plain one has the fewest operations to trace.
     plain = dataclasses.replace(config, compute=dataclasses.replace(config.compute, convolutions=Convolutions()))
     optimizer_G = decoder_optimizer() if config.reconstructs else config.optimizer(config.pl_interval)
     optimizer_G = slowing_noise(optimizer_G, config.noise_lr_multiplier)
