@@ -13,43 +13,53 @@ REMEMBER := echo $(ACCELERATOR) > .venv/accelerator
 AFRESH := $(if $(filter-out %-$(ACCELERATOR),$(wildcard .venv/installed-*)),--clear)
 endif
 INSTALLED := .venv/installed-$(ACCELERATOR)
+TOOLS := .venv/tools
 COMPILERS := .venv/compilers/installed
+# Python compiles the few modules that it imports. Compiling them all would add hundreds of megabytes.
+INSTALL := $(BIN)/python -m pip install --quiet --no-compile
 
-.PHONY: setup compilers quickstart test test-slow test-all lint
+.PHONY: setup tools compilers quickstart test test-slow test-all lint
 
 setup: $(INSTALLED)
 	@$(REMEMBER)
 
 $(INSTALLED): requirements.txt requirements/$(ACCELERATOR).txt pyproject.toml
-	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or newer is needed. Name one, as in: make PYTHON=python3.12")'
+	@$(PYTHON) -c 'import sys; sys.exit(not (3, 11) <= sys.version_info < (3, 15) and "Python 3.11 to 3.14 is needed. Name one, as in: make PYTHON=python3.12")'
 	$(PYTHON) -m venv $(AFRESH) .venv
-	$(BIN)/python -m pip install --quiet -r requirements/$(ACCELERATOR).txt
-	$(BIN)/python -m pip install --quiet --no-deps --no-build-isolation --editable .
+	$(INSTALL) -r requirements/$(ACCELERATOR).txt
+	$(INSTALL) --no-deps --no-build-isolation --editable .
 	$(BIN)/python -m compileall -q stylegan
 	touch $@
 
-# For benchmarks/compile_for.py. They lie apart, or JAX would look for a card at every start.
+# What only the tests and the checks need.
+tools: setup $(TOOLS)
+
+$(TOOLS): requirements/dev.txt $(INSTALLED)
+	$(INSTALL) -c requirements.txt -r $<
+	touch $@
+
+# For benchmarks/compile_for.py. They have a folder of their own, or JAX would look for a GPU at every start.
 compilers: $(COMPILERS)
 
 $(COMPILERS): requirements/compilers.txt | setup
-	$(BIN)/python -m pip install --quiet --no-deps --upgrade --target $(@D) -r $<
+	$(INSTALL) --no-deps --upgrade --target $(@D) -r $<
 	touch $@
 
 quickstart: setup
 	$(BIN)/python train.py --config quickstart
 	$(BIN)/stylegan generate --network runs/quickstart --seeds 0-99 --grid --outdir runs/quickstart
 
-test: setup
+test: tools
 	$(PYTEST) -m "not slow"
 
 # What depends on rounding, or runs for longer than it compiles, goes without the flags of tests/conftest.py.
-test-slow: setup $(if $(filter Linux,$(shell uname)),compilers)
+test-slow: tools $(if $(filter Linux,$(shell uname)),compilers)
 	$(PYTEST) -m "slow and not optimised"
 	XLA_FLAGS= $(PYTEST) -m optimised --dist load
 
 test-all: test test-slow
 
-lint: setup
+lint: tools
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy

@@ -17,20 +17,21 @@ from typing import Any
 
 import jax
 from jax.experimental import topologies
-from kernel_costs import Cost, gpu_costs, tpu_costs
+from kernel_costs import H100_RATES, T4_RATES, Cost, gpu_costs, tpu_costs
 
 from stylegan import InputError, parallel
 from stylegan.doctor.workload import random_batch, without_data
 from stylegan.gan.config import Hyperparameters, StepConfig
+from stylegan.gan.from_config import step_config_of
 from stylegan.gan.initialization import state_template
-from stylegan.gan.phases import PHASES, Phase
+from stylegan.gan.recipe import Phase
 from stylegan.gan.step import TrainingStep
 from stylegan.gan.updates import update
 from stylegan.networks.compute import FORMULATIONS, Compute
 
 # Apart from the other packages, where JAX would find the plugin and look for a card at every start.
 COMPILERS = Path(sys.prefix) / "compilers"
-# From NVIDIA's data sheet for the H100 SXM.
+# From NVIDIA's data sheets for the H100 SXM and the T4.
 H100 = """
 gpu_device_info {
   threads_per_block_limit: 1024  threads_per_warp: 32  threads_per_core_limit: 2048
@@ -42,9 +43,21 @@ gpu_device_info {
 }
 platform_name: "CUDA"  dnn_version_info { major: 9 minor: 10 }  device_description_str: "NVIDIA H100 80GB HBM3"
 """
+T4 = """
+gpu_device_info {
+  threads_per_block_limit: 1024  threads_per_warp: 32  threads_per_core_limit: 1024
+  shared_memory_per_block: 49152  shared_memory_per_block_optin: 65536  shared_memory_per_core: 65536
+  registers_per_core_limit: 65536  registers_per_block_limit: 65536
+  block_dim_limit_x: 2147483647  block_dim_limit_y: 65535  block_dim_limit_z: 65535
+  core_count: 40  fpus_per_core: 64  clock_rate_ghz: 1.59  cuda_compute_capability { major: 7 minor: 5 }
+  memory_bandwidth: 320000000000  l2_cache_size: 4194304  device_memory_size: 15828320256
+}
+platform_name: "CUDA"  dnn_version_info { major: 9 minor: 10 }  device_description_str: "Tesla T4"
+"""
+RATES = {"h100": H100_RATES, "t4": T4_RATES}
 
 
-def absent_h100() -> list[Any]:
+def absent_gpu(description: str) -> list[Any]:
     os.environ["PATH"] += f"{os.pathsep}{COMPILERS / 'nvidia/cu13/bin'}"
     os.environ["JAX_SKIP_CUDA_CONSTRAINTS_CHECK"] = "1"
     # Triton's tiles are chosen by timing them on a card. Optimising machine code is slow, and changes no kernel's work.
@@ -52,7 +65,7 @@ def absent_h100() -> list[Any]:
         "--xla_gpu_enable_triton_gemm=false --xla_backend_optimization_level=0 --xla_gpu_disable_gpuasm_optimizations"
     )
     jax.devices()  # which finds the plugins
-    return topologies.get_topology_desc(platform="cuda", topology="1x1x1", target_config=H100).devices
+    return topologies.get_topology_desc(platform="cuda", topology="1x1x1", target_config=description).devices
 
 
 def absent_v5e() -> list[Any]:
@@ -65,7 +78,8 @@ def absent_v5e() -> list[Any]:
 
 # How to describe each, the package that compiles for it, and how to get that.
 TARGETS = {
-    "h100": (absent_h100, "jax_cuda13_plugin", "make compilers"),
+    "h100": (functools.partial(absent_gpu, H100), "jax_cuda13_plugin", "make compilers"),
+    "t4": (functools.partial(absent_gpu, T4), "jax_cuda13_plugin", "make compilers"),
     "v5e": (
         absent_v5e,
         "libtpu",
@@ -96,7 +110,7 @@ def main() -> None:
     parser.add_argument("--batch", type=int, required=True, help="of the one device")
     parser.add_argument("--out", type=Path, required=True, metavar="DIR")
     parser.add_argument("--resolution", help="in place of the config's")
-    parser.add_argument("--phases", nargs="+", choices=[phase.name for phase in PHASES])
+    parser.add_argument("--phases", nargs="+", help="such as GENERATOR, R1 or JOINT; by default all")
     parser.add_argument("--formulation", choices=FORMULATIONS, help="in place of the one that suits the target")
     options = parser.parse_args()
 
@@ -113,8 +127,8 @@ def main() -> None:
         parser.error(str(error))
     [device], train = find_devices(), settings.train
     compute = Compute.for_device(train.precision, train.remat, options.formulation or train.formulation, device)
-    # The kernels are counted in the program's entry, where a loop over micro-batches would hide them.
-    config = dataclasses.replace(StepConfig.from_config(settings, 0, compute), micro_batch=None)
+    # A loop's kernels are counted once, so a loop over micro-batches would hide most of the work.
+    config = dataclasses.replace(step_config_of(settings, 0, compute), micro_batch=None)
     hyperparameters = Hyperparameters.from_config(settings)
 
     options.out.mkdir(parents=True, exist_ok=True)
@@ -126,7 +140,7 @@ def main() -> None:
         (options.out / f"{phase.name}.hlo").write_text(compiled.as_text())
         memory = compiled.memory_analysis()
         held, working = memory.argument_size_in_bytes / 1e9, memory.temp_size_in_bytes / 1e9
-        costs = gpu_costs(compiled.as_text()) if options.target == "h100" else tpu_costs(compiled)
+        costs = gpu_costs(compiled.as_text(), RATES[options.target]) if options.target in RATES else tpu_costs(compiled)
         print_costs(f"{phase.name}: {held + working:.1f} GB of memory, {working:.1f} of it temporary", costs)
         step |= {kind: step.get(kind, Cost()) + cost / interval for kind, cost in costs.items()}
     if not options.phases:

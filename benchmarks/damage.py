@@ -11,11 +11,12 @@ from typing import get_args
 import numpy as np
 from scipy.ndimage import gaussian_filter
 
+import stylegan
 from stylegan import runtime
 from stylegan.config.data import DataConfig
-from stylegan.config.evaluation import EvalConfig, Features
+from stylegan.config.evaluation import Features
+from stylegan.config.metrics import is_score
 from stylegan.data import open_dataset
-from stylegan.metrics.evaluator import score_images
 
 BLURS, NOISES = (1, 2), (16, 48)  # Standard deviations, in pixels and in grey levels.
 
@@ -37,15 +38,17 @@ def main() -> None:
         **{f"Blurred, σ = {s} px": gaussian_filter(others.astype(float), (0, s, s, 0)) for s in BLURS},
         **{f"Noised, σ = {s} levels": others + s * rng.randn(*others.shape) for s in NOISES},
     }
-    settings = EvalConfig(metrics=["fid", "kid", "pr"], features=flags.features)
     print("| Images | FID | KID | Precision | Recall |\n|---|---|---|---|---|")
     with tempfile.TemporaryDirectory() as folder:
         data, scored = Path(folder, "reals.npy"), Path(folder, "scored.npy")
         np.save(data, reals)
         for name, images in sets.items():
             np.save(scored, images.round().clip(0, 255).astype(np.uint8))
-            scores = score_images(str(scored), DataConfig(path=str(data)), settings)
-            print("| {} | {:.0f} | {:.2f} | {:.2f} | {:.2f} |".format(name, *scores.values()), flush=True)
+            scores = stylegan.evaluate(data=data, images=scored, metrics="fid,kid,pr", features=flags.features)
+            print(
+                "| {} | {:.0f} | {:.2f} | {:.2f} | {:.2f} |".format(name, *map(scores.get, filter(is_score, scores))),
+                flush=True,
+            )
 
 
 if __name__ == "__main__":

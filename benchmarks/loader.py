@@ -12,6 +12,7 @@ import io
 import itertools
 import json
 import os
+import pickle
 import resource
 import statistics
 import subprocess
@@ -24,8 +25,9 @@ from pathlib import Path
 from typing import Any
 
 BATCH = 32
-SOURCES = "folders", "table", "tar.gz", "shards", "parquet", "npy"
+SOURCES = "folders", "table", "tar.gz", "shards", "parquet", "npy", "masks", "tiff", "idx", "cifar"
 SHARD_IMAGES = 5000
+STACK_PAGES = 200
 PEER_WORKERS = (0, 2, 3)  # NVIDIA's trainer uses 3.
 
 
@@ -94,15 +96,20 @@ def write_source(kind: str, folder: str, count: int) -> None:
 
     sample = dict(np.load(Path(__file__).parents[1] / "data/fashion-mnist-2k.npz"))
 
-    def encoded(index: int) -> tuple[bytes, int]:
+    def pixels(index: int) -> tuple[np.ndarray, int]:
         copy, row = divmod(index, len(sample["images"]))
-        image, file = np.pad(sample["images"][row], 2), io.BytesIO()
+        image = np.pad(sample["images"][row], 2)
         image[0, :2] = divmod(copy, 256)
+        return image, int(sample["labels"][row])
+
+    def encoded(index: int, as_mask: bool = False) -> tuple[bytes, int]:
+        (image, label), file = pixels(index), io.BytesIO()
+        image = image // 128 if as_mask else image
         if kind == "npy":
             np.save(file, image / np.float32(255))
         else:
             Image.fromarray(image).save(file, "PNG", compress_level=1)
-        return file.getvalue(), int(sample["labels"][row])
+        return file.getvalue(), label
 
     def files(indices: range) -> Iterator[tuple[str, bytes]]:
         for index in indices:
@@ -111,13 +118,27 @@ def write_source(kind: str, folder: str, count: int) -> None:
                 yield from [(f"{index}.png", content), (f"{index}.cls", b"%d" % label)]
             else:
                 yield f"{label}/{index}.{'npy' if kind == 'npy' else 'png'}", content
+            if kind == "masks":
+                yield f"{label}/{index}_mask.png", encoded(index, as_mask=True)[0]
 
-    part = SHARD_IMAGES if kind in ("shards", "parquet") else count
+    part = {"shards": SHARD_IMAGES, "parquet": SHARD_IMAGES, "tiff": STACK_PAGES}.get(kind, count)
     for start in range(0, count, part):
         indices = range(start, min(start + part, count))
         if kind == "parquet":
             rows = [{"image": {"bytes": content}, "label": label} for content, label in map(encoded, indices)]
             pq.write_table(pa.Table.from_pylist(rows), f"{folder}/{start}.parquet", row_group_size=100)
+        elif kind == "tiff":
+            first, *others = (Image.fromarray(pixels(index)[0]) for index in indices)
+            Path(folder, label := str(start // part % 2)).mkdir(exist_ok=True)
+            first.save(f"{folder}/{label}/{start}.tif", save_all=True, append_images=others)
+        elif kind in ("idx", "cifar"):
+            images, labels = (np.array(each, np.uint8) for each in zip(*map(pixels, indices), strict=True))
+            if kind == "cifar":
+                rows = np.tile(images.reshape(count, -1), 3)
+                Path(folder, "data_batch_1").write_bytes(pickle.dumps({"data": rows, "labels": labels.tolist()}))
+            for name, values in [("images-idx3", images), ("labels-idx1", labels)] * (kind == "idx"):
+                header = np.array([0x800 + values.ndim, *values.shape], ">u4")
+                Path(folder, f"train-{name}-ubyte").write_bytes(header.tobytes() + values.tobytes())
         elif kind in ("shards", "tar.gz"):
             suffix, mode = ("tar", "w") if kind == "shards" else (kind, "w:gz")
             with tarfile.open(f"{folder}/{start}.{suffix}", mode) as archive:

@@ -1,26 +1,27 @@
-"""Judging samples against held-out images, in features that no loss has seen."""
+"""Scoring samples with the package's measures, in DINOv2's features at a small size, which no training loss uses."""
 
 import jax
 import numpy as np
-from scipy.spatial.distance import cdist
 
+from stylegan.data import Dataset
 from stylegan.features import dinov2, load_features
 from stylegan.features.network import to_rgb
-from stylegan.metrics.distances import kid, precision_recall
+from stylegan.metrics import kid, precision_recall
+from stylegan.metrics.copies import CopyDetector
 
 SAMPLES, HELD_OUT = 500, 1000
-_KID_SUBSETS = 10  # With so few images, the subsets hardly differ.
-_COPY_PERCENTILE = 1
-_PATCHES_A_SIDE = 6  # 84 px, which holds all of a small image at a seventh of the usual cost
 _BATCH = 20
 
 
 class Features:
-    """DINOv2's class token [N, D], of uint8 images [N, H, W, C]."""
+    """DINOv2's class token [N, D], of uint8 images [N, H, W, C].
 
-    def __init__(self) -> None:
+    Six patches a side are 84 px, which holds all of a small image at a seventh of the usual cost.
+    """
+
+    def __init__(self, patches: int = 6) -> None:
         self._params = jax.device_put(load_features("dinov2-small").params)
-        self._of_batch = jax.jit(lambda params, images: dinov2.features(params, to_rgb(images), _PATCHES_A_SIDE))
+        self._of_batch = jax.jit(lambda params, images: dinov2.SMALL.features(params, to_rgb(images), patches))
 
     def __call__(self, images: np.ndarray) -> np.ndarray:
         batches = np.split(images, range(_BATCH, len(images), _BATCH))
@@ -28,21 +29,15 @@ class Features:
 
 
 class Judge:
-    """All arguments are features [N, D]. Those of `training` include the mirror images."""
+    """KID, precision and recall are against the held-out images, and the copy check is against the training images."""
 
-    def __init__(self, held_out: np.ndarray, training: np.ndarray) -> None:
-        self._held_out, self._training = held_out, training
-        self._too_near = np.percentile(self._to_nearest(held_out), _COPY_PERCENTILE)
+    def __init__(self, training: Dataset, held_out: Dataset, features: Features) -> None:
+        chosen = np.random.default_rng(0).permutation(len(held_out))[:HELD_OUT]
+        self._features, self._held_out = features, features(held_out.images(chosen))
+        self._detector = CopyDetector(training, held_out)
 
     def __call__(self, samples: np.ndarray) -> dict[str, float]:
-        """`copies` is the share of samples that are nearer to a training image than 99% of held-out images are."""
-        precision, recall = precision_recall(self._held_out, samples)
-        return {
-            "kid": kid(self._held_out, samples, lambda subsets: subsets[:_KID_SUBSETS]),
-            "precision": precision,
-            "recall": recall,
-            "copies": float(np.mean(self._to_nearest(samples) < self._too_near)),
-        }
-
-    def _to_nearest(self, features: np.ndarray) -> np.ndarray:
-        return cdist(features, self._training).min(axis=1)
+        features = self._features(samples)
+        precision, recall = precision_recall(self._held_out, features)
+        copies = self._detector.check(iter(samples), len(samples)).share.value
+        return {"kid": kid(self._held_out, features), "precision": precision, "recall": recall, "copies": copies}

@@ -1,10 +1,11 @@
 """Put a real run through faults at random, and check that it ends in the same bits as one that met none.
 
-    python benchmarks/soak.py --faults 300 --dir soak
+    python benchmarks/soak.py --faults 1000 --dir soak
 
-The run keeps its checkpoints in a bucket, on moto's S3 server in this process. The faults are SIGKILL, SIGTERM, a
-flipped byte in a checkpoint, a full disk, a frozen or refusing store, and a deleted run folder. The three that last
-may overlap the others. Run the same command again to continue a soak that was cut off. It needs Linux.
+The run has the real step, with both penalties and ADA, and keeps its checkpoints in a bucket on moto's S3 server in
+this process. The faults are signals, a flipped byte in a checkpoint, a full disk, a frozen or refusing store, and a
+deleted run folder. The three that last may overlap the others. Run the same command again to continue a soak that
+was cut off. It needs Linux.
 """
 
 import argparse
@@ -12,7 +13,6 @@ import collections
 import contextlib
 import json
 import logging
-import multiprocessing
 import os
 import pickle
 import random
@@ -21,7 +21,6 @@ import shutil
 import signal
 import sys
 import tempfile
-import threading
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -30,93 +29,63 @@ from typing import Any
 import jax
 import numpy as np
 from soak_store import Store
+from soak_trainer import STOPPING, Trainer
 
 import stylegan
-from stylegan.checkpoint import read_checkpoint
+from stylegan.checkpoint import kept_in, read_checkpoint
+from stylegan.run_files import preview_step
 
 TIMINGS = "time", "time/saving", "images/s"
-SETTINGS = {
-    "data": {"path": "fashion-mnist-2k", "resolution": 8},
-    "model": {"z_dim": 8, "w_dim": 8, "mapping_layers": 1, "channel_base": 64, "channel_max": 8},
-    "train": {"batch": 8, "r1_gamma": 0, "pl_weight": 0, "style_mixing": 0},  # Each start traces the step again.
-    "augment": {"mode": "none"},
-    "checkpoint": {"every_steps": 11, "timeout_seconds": 3, "snapshots": 5},
-    "log": {"every_steps": 1, "preview_steps": 25},
-}
 LASTING = "full disk", "frozen store", "refusing store"
-ENDING = "SIGKILL", "SIGTERM", "deleted run folder"
-KINDS = *ENDING, *(*LASTING, "flipped byte") * 6
-STEP_SECONDS = 0.15  # Steps as slow as a large model's, so that faults fall among the saves and not after thousands.
-CALM_SECONDS = 4  # now and then, so that saves reach the bucket and the run gets on
-# Trainers are forked from a process that has done the imports, but has not started JAX.
-PROCESSES = multiprocessing.get_context("forkserver")
-PROCESSES.set_forkserver_preload(["__main__", "stylegan.training.trainer", "s3fs"])
-
-
-class Pace(stylegan.Callback):
-    def __init__(self, reached: Any, pause: float) -> None:
-        self.reached, self.pause = reached, pause
-
-    def on_step(self, step: int) -> None:
-        self.reached.value = step
-        time.sleep(self.pause)
-
-
-def train(settings: dict[str, Any], pace: Pace, console: Any) -> None:
-    os.dup2(console.fileno(), 2)  # A pipe, since a file would be full along with the disk.
-    sys.dont_write_bytecode = True  # Python would leave it cut short.
-    try:
-        stylegan.train(stylegan.load_config("auto", SETTINGS | settings), callbacks=[pace])
-    except stylegan.StyleGANError as error:
-        print(f"Error: {error}", file=sys.stderr)
-        sys.exit(error.exit_status)
+OTHER_FAULTS = "deleted run folder", *["flipped byte"] * 2, *LASTING * 6
+STEP_SECONDS = 0.1  # Steps as slow as a large model's, so that faults fall among the saves and not after thousands.
+CALM_SECONDS = 2  # now and then, so that saves reach the bucket and the run gets on
 
 
 class Soak:
-    def __init__(self, folder: Path, store: Store, seed: int) -> None:
-        self.run, self.store, self.log = folder / "run", store, (folder / "trainers.log").open("ab", buffering=0)
-        self.rng, self.counts, self.active = random.Random(seed), collections.Counter[str](), set[str]()
-        self.reached, self.furthest, self.slowest_stop = PROCESSES.RawValue("i", 0), 0, 0.0
-        self.trainer: Any = None
+    def __init__(self, options: argparse.Namespace, store: Store, counts: dict[str, int]) -> None:
+        self.options, self.store, self.counts = options, store, collections.Counter(counts)
+        self.run, self.trainer = options.dir / "run", Trainer(options.dir / "trainers.log", is_plain=options.plain)
+        self.rng, self.active = random.Random(options.seed + self.counts.total()), set[str]()
+        self.starts, self.furthest, self.slowest_stop = 0, 0, 0.0
+        self.has_been_stopped = True
         self.may_give_up = False  # A trainer with nowhere to save, or none to start from, is meant to.
-        self.reader, self.console = PROCESSES.Pipe(duplex=False)
-        threading.Thread(target=self._copy_console, daemon=True).start()
 
     def one_fault(self) -> None:
-        kind = self.rng.choice([each for each in KINDS if each not in self.active])
-        is_training = self.trainer and self.trainer.is_alive()
-        if not is_training and self.active and kind != "flipped byte":
+        kind = self._next_kind()
+        if self.trainer.status is not None and self.active and kind != "flipped byte":
             return
         if kind != "flipped byte":
             self._ensure_training(for_sure=kind != "SIGKILL" or self.rng.random() > 0.2)
         elif not self._flip_a_byte():
             return
-        self.log.write(f"--- {kind} at step {self.reached.value}\n".encode())
+        self.trainer.log.write(f"--- {kind} at step {self.trainer.step}\n".encode())
+        self.counts[kind] += 1
         if kind in LASTING:
+            outlasts_the_time_limit = kind == "frozen store" and self.rng.random() < 0.15
             with self._lasting(kind):
-                time.sleep(self.rng.uniform(0.3, 4 if kind == "frozen store" else 1.5))
-                if self.rng.random() < 0.4:
+                time.sleep(3.5 if outlasts_the_time_limit else self.rng.uniform(0.1, 0.8))
+                if self.rng.random() < 0.3:
                     self.one_fault()
-        elif kind in ENDING:
-            time.sleep(self.rng.uniform(0, 1))
-            self._terminate() if kind == "SIGTERM" else self.kill()
+        elif kind != "flipped byte":
+            time.sleep(self.rng.uniform(0, 0.8))
+            self.has_been_stopped = True
+            if kind == "SIGKILL":
+                self.trainer.kill()
+            else:
+                self._stop(signal.Signals.__members__.get(kind, signal.SIGTERM))
             if kind == "deleted run folder":
                 shutil.rmtree(self.run)
-        self.counts[kind] += 1
-        self.furthest = max(self.furthest, self.reached.value)
-
-    def kill(self) -> None:
-        if self.trainer:
-            self.trainer.kill()
-            self.trainer.join()
-        self.trainer = None
+        self.furthest = max(self.furthest, self.trainer.step)
 
     def finish(self, run: Path, steps: int, bucket: str | None) -> dict[str, Any]:
-        """Train to the end. Returns the checkpoint's leaves outside `meta` and `config`, the metrics and pictures."""
-        self._start({"run_dir": str(run), "train.steps": steps, "checkpoint.dir": bucket}, pause=0)
-        self.trainer.join()
-        if self.trainer.exitcode:
-            sys.exit(f"The trainer failed. See {self.log.name}.")
+        """Train to the end in a new process. Returns the metrics, the pictures and the checkpoint's leaves."""
+        self.trainer.kill()
+        self.trainer.start({"run_dir": str(run), "train.steps": steps, "checkpoint.dir": bucket}, pause=0)
+        while (status := self.trainer.wait()) == 75:  # A busy machine can miss the store's time limit.
+            self.trainer.start({"run_dir": str(run), "train.steps": steps, "checkpoint.dir": bucket}, pause=0)
+        if status:
+            sys.exit(f"The trainer failed. See {self.trainer.log.name}.")
         saved = read_checkpoint(bucket or run, ignore=["meta", "config"])
         rows = map(json.loads, (run / "metrics.jsonl").read_text().splitlines())
         leaves = jax.tree.leaves_with_path(saved)
@@ -127,52 +96,50 @@ class Soak:
             "temporary files": list(run.rglob("*.partial")),
         }
 
+    def _next_kind(self) -> str:
+        """Signals are drawn whenever they have fallen behind their share."""
+        signals = sum(count for kind, count in self.counts.items() if kind.startswith("SIG"))
+        is_behind = signals < self.options.signals * (self.counts.total() + 4)
+        if self.rng.random() > (0.7 if is_behind else 0):
+            return self.rng.choice([each for each in OTHER_FAULTS if each not in self.active])
+        return "SIGKILL" if self.rng.random() < self.options.kills else self.rng.choice(list(STOPPING)).name
+
     def _ensure_training(self, *, for_sure: bool) -> None:
-        if self.trainer and self.trainer.is_alive():
+        if (status := self.trainer.status) is None:
             return
-        if self.trainer and not (self.may_give_up and self.trainer.exitcode in (1, 75)):
-            sys.exit(f"The trainer ended by itself, with status {self.trainer.exitcode}. See {self.log.name}.")
-        self.counts["starts"] += 1
-        self.reached.value, self.may_give_up = 0, False
-        self._start({"run_dir": str(self.run), "train.steps": 10**9, "checkpoint.dir": self.store.url}, STEP_SECONDS)
+        if not (self.has_been_stopped or (self.may_give_up and status in (1, 75))):
+            sys.exit(f"The trainer ended by itself, with status {status}. See {self.trainer.log.name}.")
+        self.starts, self.may_give_up, self.has_been_stopped = self.starts + 1, False, False
+        settings = {"run_dir": str(self.run), "train.steps": 10**9, "checkpoint.dir": self.store.url}
+        self.trainer.start(settings, STEP_SECONDS)
         if not for_sure:
-            return time.sleep(self.rng.uniform(0, 3))
-        while not self.reached.value:
-            if not self.trainer.is_alive():
-                self.may_give_up = self.trainer.exitcode == 75  # A busy machine can miss the store's time limit.
+            return time.sleep(self.rng.uniform(0, 1.5))
+        while not self.trainer.step:
+            if self.trainer.status is not None:
+                self.may_give_up = self.trainer.status == 75  # A busy machine can miss the store's time limit.
                 return self._ensure_training(for_sure=True)
             time.sleep(0.05)
 
-    def _start(self, settings: dict[str, Any], pause: float) -> None:
-        self.trainer = PROCESSES.Process(target=train, args=(settings, Pace(self.reached, pause), self.console))
-        self.trainer.start()
-
-    def _terminate(self) -> None:
-        """It must exit 75 within a minute, and with its last step saved unless it had nowhere to put it."""
-        trainer, self.trainer, began = self.trainer, None, time.monotonic()
-        trainer.terminate()
-        trainer.join(60)
+    def _stop(self, number: signal.Signals) -> None:
+        """The start must end within a minute, and with its last step saved unless it had nowhere to put it."""
+        began = time.monotonic()
+        self.trainer.send_signal(number)
+        status = self.trainer.wait(60)
         self.slowest_stop = max(self.slowest_stop, time.monotonic() - began)
-        name = f"ckpt_{self.reached.value}.pickle"
+        name = f"ckpt_{self.trainer.step}.pickle"
         is_saved = (self.run / "unsent" / name).exists() or name in self.store.objects()
-        if trainer.is_alive() or not (self.may_give_up or (trainer.exitcode == 75 and is_saved)):
-            trainer.kill()
-            sys.exit(f"After SIGTERM the status was {trainer.exitcode}, and {name} saved: {is_saved}.")
+        if status is None or not (self.may_give_up or (status == STOPPING[number] and is_saved)):
+            sys.exit(f"After {number.name} the status was {status}, and {name} saved: {is_saved}.")
 
     @contextlib.contextmanager
     def _lasting(self, kind: str) -> Iterator[None]:
-        def limit_files(size: int) -> None:
-            if self.trainer and self.trainer.is_alive():
-                with contextlib.suppress(ProcessLookupError):
-                    resource.prlimit(self.trainer.pid, resource.RLIMIT_FSIZE, (size, resource.RLIM_INFINITY))
-
         self.active.add(kind)
         # A store that has just come back may still be busy with a call from before.
         self.may_give_up |= "full disk" in self.active and (len(self.active) > 1 or self.store.was_down_lately())
         if kind == "full disk":
-            limit_files(self.rng.choice([0, self.rng.randrange(20_000)]))
+            self.trainer.limit_files(self.rng.choice([0, self.rng.randrange(20_000)]))
             yield
-            limit_files(resource.RLIM_INFINITY)
+            self.trainer.limit_files(resource.RLIM_INFINITY)
         else:
             how = "frozen" if kind == "frozen store" else self.rng.choice(["closed", "busy"])
             with self.store.being(how):
@@ -197,10 +164,6 @@ class Soak:
             return True
         return False
 
-    def _copy_console(self) -> None:
-        while text := os.read(self.reader.fileno(), 2**16):
-            self.log.write(text)
-
 
 def step_of(name: str) -> int:
     number = Path(name).name.removeprefix("ckpt_").removesuffix(".pickle")
@@ -214,49 +177,61 @@ def is_whole(content: bytes) -> bool:
     return False
 
 
-def soak(folder: Path, faults: int, seed: int) -> bool:
-    progress = folder / "progress.pickle"
-    objects, counts, furthest, slowest = pickle.loads(progress.read_bytes()) if progress.exists() else ({}, {}, 0, 0)
+def soak(options: argparse.Namespace) -> bool:
+    folder, progress = options.dir, options.dir / "progress.pickle"
+    objects, counts, tally = pickle.loads(progress.read_bytes()) if progress.exists() else ({}, {}, (0, 0, 0, 0, 0))
     shutil.rmtree(folder / "run", ignore_errors=True)  # It may be ahead of the bucket that was kept.
-    trial = Soak(folder, Store(objects), seed + sum(counts.values()))
-    trial.counts.update(counts)
-    trial.furthest, trial.slowest_stop = furthest, slowest
+    trial = Soak(options, Store(objects), counts)
+    trainer = trial.trainer
+    trial.starts, trial.furthest, trial.slowest_stop, trainer.processes, trainer.cpu_seconds = tally
     try:
-        while (done := trial.counts.total() - trial.counts["starts"]) < faults:
+        while (done := trial.counts.total()) < options.faults:
             print(f"{done} faults, step {trial.furthest}", file=sys.stderr, flush=True)
             trial.one_fault()
-            if trial.trainer and trial.rng.random() < 0.15:
-                time.sleep(CALM_SECONDS)
-            if trial.trainer is None:
-                kept = trial.store.objects(), trial.counts, trial.furthest, trial.slowest_stop
-                progress.with_suffix(".new").write_bytes(pickle.dumps(kept))
+            if trainer.status is not None:
+                cpu_seconds = trainer.cpu_seconds + time.process_time()
+                tally = trial.starts, trial.furthest, trial.slowest_stop, trainer.processes, cpu_seconds
+                progress.with_suffix(".new").write_bytes(pickle.dumps((trial.store.objects(), trial.counts, tally)))
                 progress.with_suffix(".new").replace(progress)
-        trial.kill()
-        steps = max(trial.furthest, trial.reached.value) + 10
+            elif trial.rng.random() < 0.1:
+                time.sleep(CALM_SECONDS)
+        trainer.kill()
+        steps = max(trial.furthest, trainer.step) + 10
         ours = trial.finish(trial.run, steps, trial.store.url)
         shutil.rmtree(folder / "undisturbed", ignore_errors=True)
         theirs = trial.finish(folder / "undisturbed", steps, None)
     finally:
-        trial.kill()
+        trainer.kill()
+    # Faults change the order in which snapshots arrive, and so which stay. Each keeps its preview from thinning.
+    for run, files, others in ((trial.run, ours, theirs), (folder / "undisturbed", theirs, ours)):
+        snapshots = {each.step for each in kept_in(run) if not each.can_resume}
+        for name in files.keys() - others.keys():
+            if preview_step(name) in snapshots:
+                del files[name]
     different = sorted(key for key in ours.keys() | theirs.keys() if ours.get(key) != theirs.get(key))
-    starts, kinds = trial.counts.pop("starts"), ", ".join(f"{n} {kind}" for kind, n in trial.counts.most_common())
-    print(f"{done} faults over {steps} steps and {starts} starts: {kinds}.")
-    print(f"The slowest exit after SIGTERM took {trial.slowest_stop:.1f} s.")
+    kinds = ", ".join(f"{count} {kind}" for kind, count in trial.counts.most_common())
+    print(f"{done} faults over {steps} steps, {trial.starts} starts and {trainer.processes} processes: {kinds}.")
+    print(f"The slowest exit after a signal took {trial.slowest_stop:.1f} s.")
+    print(f"All of it took {trainer.cpu_seconds + time.process_time():.0f} CPU seconds.")
     print(f"Of {len(theirs)} leaves, lines and pictures, {len(different)} differ.", *different[:10], sep="\n")
     return not different
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--faults", type=int, default=300)
+    parser.add_argument("--faults", type=int, default=1000)
+    parser.add_argument("--signals", type=float, default=0.21, help="the share of the faults that are signals")
+    parser.add_argument("--kills", type=float, default=0.15, help="the share of those that are SIGKILL")
+    parser.add_argument("--plain", action="store_true", help="leave out the penalties and ADA, for a quicker check")
     parser.add_argument("--seed", type=int, default=0, help="chooses the faults and their moments")
     parser.add_argument("--dir", type=Path, required=True, help="for the two runs, their log and the soak's progress")
     options = parser.parse_args()
+    options.dir = options.dir.absolute()
     options.dir.mkdir(parents=True, exist_ok=True)
     os.environ.setdefault("JAX_NUM_CPU_DEVICES", "1")
     logging.getLogger("werkzeug").setLevel(logging.ERROR)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))  # so that the trainer is ended too
-    return not soak(options.dir.absolute(), options.faults, options.seed)
+    return not soak(options)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """Time the real training step, and sampling, beside other implementations on the same machine.
 
     python benchmarks/speed.py narrow full large --peer DIR --peer-python EXE      on a CPU
+    python benchmarks/speed.py fast --earlier DIR                                  beside another checkout of ours
     python benchmarks/speed.py paper256 paper1024 --half --ada --peer DIR          on a GPU
 
 DIR is a checkout of NVlabs/stylegan2-ada-pytorch or, for a GPU, of NVlabs/stylegan3, and EXE a Python that has torch.
@@ -9,6 +10,7 @@ process of its own.
 
 A step costs Gmain + Dmain + path length / 4 + R1 / 16, with the optimiser and the moving average. Each time is the best
 of `--repeats`, after one run that is not timed: of each phase on a CPU, and of 16 whole steps on an accelerator.
+On a CPU, the last figure compares the step's arithmetic, by XLA's count, with this machine's rate for a large product.
 """
 
 import argparse
@@ -22,9 +24,10 @@ from typing import Any
 from speed_timing import INTERVALS
 
 HERE = Path(__file__).resolve().parent
-# All are RGB and unconditional, with z = w = 512, a clamp of 256 and the resnet discriminator.
+# All are RGB and unconditional, with z = w = 512 except in `fast`, a clamp of 256 and the resnet discriminator.
 _SMALL, _PAPER = {"mapping_layers": 2, "mbstd_group": 4}, {"mapping_layers": 8, "channel_max": 512}
 WORKLOADS = {
+    "fast": _SMALL | {"resolution": 64, "channel_base": 1024, "channel_max": 64, "batch": 8, "samples": 64},
     "narrow": _SMALL | {"resolution": 32, "channel_base": 2048, "channel_max": 128, "batch": 32, "samples": 64},
     "full": _SMALL | {"resolution": 32, "channel_base": 16384, "channel_max": 512, "batch": 16, "samples": 32},
     "large": _SMALL | {"resolution": 256, "channel_base": 16384, "channel_max": 512, "batch": 4, "samples": 8},
@@ -36,7 +39,8 @@ PEERS = {"stylegan3": "training/networks_stylegan2.py", "stylegan2-ada-pytorch":
 
 
 def measure(python: str, script: Path, settings: dict[str, Any]) -> dict[str, float]:
-    environment = os.environ | {"PYTHONPATH": os.pathsep.join([str(script.parents[1]), os.getenv("PYTHONPATH", "")])}
+    checkout = settings.get("checkout", str(HERE.parent))
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join([checkout, os.getenv("PYTHONPATH", "")])}
     printed = subprocess.check_output([python, script, json.dumps(settings)], env=environment)
     result = json.loads(printed.splitlines()[-1])
     sampling = result["seconds"].pop("sampling")
@@ -46,6 +50,7 @@ def measure(python: str, script: Path, settings: dict[str, Any]) -> dict[str, fl
         "sampling, images/s": settings["samples"] / sampling,
         "peak memory, MB": result["peak_bytes"] / 1e6,
         "compiling, s": result["compile_seconds"],
+        "% of a product's rate": 100 * result["product_seconds"] / step,
     }
 
 
@@ -65,25 +70,31 @@ def main() -> None:
 
     baselines: dict[str, tuple[str, Path, dict[str, Any]]] = {}
     if options.peer:
+        if "fast" in options.workloads:
+            parser.error("The peers have no recipe like fast.")
         repository = next((name for name, file in PEERS.items() if (options.peer / file).is_file()), None)
         if not repository:
             parser.error(f"{options.peer} is not a checkout of {' or '.join(PEERS)}")
         peer = {"peer": str(options.peer), "repository": repository}
         baselines["peer"] = options.peer_python, HERE / "speed_peer.py", peer
     if options.earlier:
-        baselines["earlier"] = sys.executable, options.earlier.resolve() / "benchmarks" / "speed_ours.py", {}
+        baselines["earlier"] = sys.executable, HERE / "speed_ours.py", {"checkout": str(options.earlier.resolve())}
     baselines = baselines or {"plain": (sys.executable, HERE / "speed_ours.py", {"plain": True})}
 
-    print(f"{'':30}{'ours':>10}" + "".join(f"{name:>10}{'ratio':>8}" for name in baselines))
+    print(f"{'':32}{'ours':>10}" + "".join(f"{name:>10}{'ratio':>8}" for name in baselines))
     for name in options.workloads:
         settings = {key: getattr(options, key) for key in ("repeats", "half", "ada", "peer_tf32", "formulation")}
-        settings |= WORKLOADS[name] | {"plain": False, "micro_batch": options.micro_batch or WORKLOADS[name]["batch"]}
+        settings |= WORKLOADS[name] | {
+            "name": name,
+            "plain": False,
+            "micro_batch": options.micro_batch or WORKLOADS[name]["batch"],
+        }
         ours = measure(sys.executable, HERE / "speed_ours.py", settings)
         others = [measure(python, script, settings | own) for python, script, own in baselines.values()]
         for figure, value in ours.items():
             theirs = (other[figure] for other in others)
             columns = "".join(f"{other:10.2f}{f'{value / other:.2f}' if other else '-':>8}" for other in theirs)
-            print(f"{name:10}{figure:20}{value:10.2f}{columns}", flush=True)
+            print(f"{name:10}{figure:22}{value:10.2f}{columns}", flush=True)
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 import json
 import sys
 import time
+import timeit
 from typing import Any
 
 import jax
@@ -12,6 +13,17 @@ from speed_timing import report
 from stylegan import runtime
 from stylegan.doctor.workload import Workload, without_data
 from stylegan.inference.sampler import Sampler
+
+_SIDE = 1024  # of the matrices that measure the machine's rate
+
+
+def product_seconds(workload: Workload) -> float:
+    """How long a step's arithmetic would take at the rate of a large matrix product."""
+    square, x = jax.jit(lambda x: x @ x), jax.numpy.ones((_SIDE, _SIDE))
+    rate = 2 * _SIDE**3 / min(timeit.repeat(lambda: square(x).block_until_ready(), number=1, repeat=20))
+    counts = (program.lower(*arguments).cost_analysis()["flops"] for program, arguments in workload.programs())
+    shares = (count / interval for count, interval in zip(counts, workload.intervals.values(), strict=True))
+    return sum(shares) * jax.device_count() / rate
 
 
 def main(settings: dict[str, Any]) -> None:
@@ -25,15 +37,19 @@ def main(settings: dict[str, Any]) -> None:
         "augment.mode": "ada" if settings["ada"] else "none",
     }
     runtime.reuse_freed_memory()
-    runtime.start(groups=settings["batch"] // settings["mbstd_group"])
-    workload = Workload(without_data("auto", overrides))
+    is_fast = settings["name"] == "fast"
+    if is_fast and hasattr(runtime, "compile_sooner"):  # An earlier checkout may lack it.
+        runtime.compile_sooner()
+    runtime.start(groups=1 if is_fast else settings["batch"] // settings["mbstd_group"])
+    overrides |= {"augment.mode": "ada"} if is_fast else {}
+    workload = Workload(without_data("fast" if is_fast else "auto", overrides, accelerators=0))
     started = time.perf_counter()
     runtime.compile_ahead(workload.programs())
     compile_seconds = time.perf_counter() - started
     sampler, device = Sampler(workload.config.architecture, workload.config.compute), jax.local_devices()[0]
 
     def sample() -> None:
-        z = np.random.default_rng(0).standard_normal((settings["samples"], 512))
+        z = np.random.default_rng(0).standard_normal((settings["samples"], workload.config.architecture.z_dim))
         sampler(workload.state.ema(), z, z[:, :0])
 
     report(
@@ -44,6 +60,7 @@ def main(settings: dict[str, Any]) -> None:
         wait=workload.wait,
         device_peak=None if device.platform == "cpu" else lambda: device.memory_stats()["peak_bytes_in_use"],
         compile_seconds=compile_seconds,
+        product_seconds=product_seconds(workload) if device.platform == "cpu" else 0,
     )
 
 

@@ -21,6 +21,7 @@ def report(
     wait: Job,
     device_peak: Callable[[], int] | None,
     compile_seconds: float = 0,
+    product_seconds: float = 0,
 ) -> None:
     """Print the figures as a line of JSON. `device_peak` gives an accelerator's peak memory, and is None on a CPU."""
 
@@ -35,4 +36,5 @@ def report(
     seconds["sampling"] = best(sample)
     host_peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
     peak_bytes = device_peak() if device_peak else host_peak
-    print(json.dumps({"seconds": seconds, "peak_bytes": peak_bytes, "compile_seconds": compile_seconds}))
+    others = {"peak_bytes": peak_bytes, "compile_seconds": compile_seconds, "product_seconds": product_seconds}
+    print(json.dumps({"seconds": seconds, **others}))

@@ -20,8 +20,8 @@ from quality_report import Point, report
 import stylegan
 from stylegan import runtime
 from stylegan.config import keys
-from stylegan.config.data import DataConfig
 from stylegan.data import open_dataset
+from stylegan.metrics.set_scorer import open_like
 from stylegan.training.resolved_config import resolve
 
 _OF_BOTH = "model.", "data.", "run_dir", "seed", "checkpoint."
@@ -59,24 +59,7 @@ def recipes(options: argparse.Namespace) -> dict[str, stylegan.Config]:
     return configs
 
 
-class Scorer:
-    """The real images' features are kept in `file`, for a restart."""
-
-    def __init__(self, data: DataConfig, held_out: str, file: Path) -> None:
-        self._features = quality.Features()
-        if not file.exists():
-            training, unseen = (open_dataset(data.model_copy(update={"path": path})) for path in (data.path, held_out))
-            images = training.images(np.arange(len(training)))
-            chosen = np.random.default_rng(0).permutation(len(unseen))[: quality.HELD_OUT]
-            mirrored = np.concatenate([images, images[:, :, ::-1]])
-            np.savez(file, held_out=self._features(unseen.images(chosen)), training=self._features(mirrored))
-        self._judge = quality.Judge(**np.load(file))
-
-    def __call__(self, images: np.ndarray) -> dict[str, float]:
-        return self._judge(self._features(images))
-
-
-def curve(name: str, run: Path, period: int, score: Scorer) -> list[Point]:
+def curve(name: str, run: Path, period: int, score: quality.Judge) -> list[Point]:
     """A point for each of a few kept checkpoints. Scores are kept in the run folder, for a restart."""
     rows: list[dict[str, Any]] = [json.loads(line) for line in (run / "metrics.jsonl").read_text().splitlines()]
     steps = [row["step"] for row in rows]
@@ -108,7 +91,8 @@ def main() -> None:
     runtime.reuse_freed_memory()
     configs = recipes(options)
     runs = {name: stylegan.train(config, callbacks=[Stopwatch()]) for name, config in configs.items()}
-    score = Scorer(configs["fast"].data, options.held_out, options.folder / "real.npz")
+    training = open_dataset(data := configs["fast"].data)
+    score = quality.Judge(training, open_like(training, options.held_out, data), quality.Features())
     points = [point for name, run in runs.items() for point in curve(name, run.run_dir, options.period, score)]
     samples = {name: run.generator().images(range(40)) for name, run in runs.items()}
     print(report(points, samples, options.folder))

@@ -11,9 +11,8 @@ import jax
 from stylegan import load_config
 from stylegan.config.derive import derive
 from stylegan.config.loading import presets
-from stylegan.gan.config import StepConfig
+from stylegan.gan.from_config import step_config_of
 from stylegan.gan.initialization import state_template
-from stylegan.gan.phases import intervals
 
 SIZE_IF_UNSET = {"auto": 256, "adapt": 256, "stylegan2": 1024}
 
@@ -28,11 +27,11 @@ def main() -> None:
         size = {"data.resolution": SIZE_IF_UNSET[name]} if name in SIZE_IF_UNSET else {}
         shape = {} if name == "quickstart" else {"run_dir": "unused", "data.path": "unused", "data.channels": 3}
         config = derive(load_config(name, size | shape), accelerators=1)
-        step_config = StepConfig.from_config(config, label_dim=10 if config.data.labels else 0)
+        step_config = step_config_of(config, label_dim=10 if config.data.labels else 0)
         state = state_template(step_config)
         of_G, of_D = megabytes(state.state_G.params), megabytes(state.state_D.params)
         sizes = {"G": of_G, "D": of_D, "GD": of_G + of_D}
-        step = sum(sizes[phase.network] / every for phase, every in intervals(step_config).items())
+        step = sum(sizes[phase.network] / every for phase, every in step_config.intervals.items())
         print(f"| `{name}` | {config.data.resolution} | {of_G:.1f} | {of_D:.1f} | {step:.1f} |")
 
 

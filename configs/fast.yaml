@@ -19,4 +19,6 @@ feature_d:
 checkpoint:
   every_minutes: 2
 log:
-  preview_steps: 200
+  preview_steps: 400
+eval:
+  copy_check: true

@@ -1,6 +1,6 @@
 """A StyleGAN2 trainer in JAX that cannot lose work.
 
-The public interface is these names, and the others that docs/extending.md lists.
+The public interface is the names in `__all__`, and those that docs/extending.md lists.
 """
 
 import importlib

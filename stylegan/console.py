@@ -17,7 +17,7 @@ PLAIN_LINE_SECONDS = 10
 
 
 class _StandardError:
-    """Drops what cannot be written: a closed terminal or pipe must not end a run before it has saved."""
+    """Standard error that ignores failed writes, so that a closed terminal or pipe cannot end a run before it saves."""
 
     def write(self, text: str) -> None:
         with contextlib.suppress(OSError):
@@ -33,7 +33,7 @@ class _StandardError:
 
 @atexit.register
 def _drop_unwritten() -> None:
-    """Python would try a closed terminal or pipe once more, and on failing replace the exit status with 120."""
+    """At exit, drop standard error if it cannot be flushed. Otherwise Python would change the exit status to 120."""
     try:
         if sys.stderr and not sys.stderr.closed:
             sys.stderr.flush()
@@ -46,7 +46,7 @@ console = Console(file=_StandardError(), markup=False, highlight=False, emoji=Fa
 
 
 def say_at_once(message: str) -> None:
-    """For a signal handler: write past the buffers and locks that the interrupted code may be using."""
+    """Print a line from a signal handler. It uses no buffer or lock, since the interrupted code may hold them."""
     with contextlib.suppress(OSError):
         os.write(2, f"{message}\n".encode(errors="backslashreplace"))
 
@@ -80,7 +80,7 @@ def showing_notices() -> Iterator[None]:
 
 @contextlib.contextmanager
 def progress(description: str, total: int | None) -> Iterator[Callable[[int], None]]:
-    """Show how far a job has come. Yields a function that takes the amount just finished."""
+    """Show a progress bar, or periodic lines if not on a terminal. Yields a function that adds finished work."""
     if console.is_terminal:
         columns = TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn()
         with Progress(*columns, TimeRemainingColumn(), console=console, transient=True, redirect_stderr=False) as bar:

@@ -1,9 +1,9 @@
-"""Failures that are the user's to mend. The command line shows them as one message, with no traceback."""
+"""The failures that a user can act on. The command line shows each as one message, with no traceback."""
 
 import errno
 
 TRY_AGAIN = 75  # EX_TEMPFAIL
-# What a network or a busy server gives. s3fs reports a 503 as EBUSY, and a 500 as EREMOTEIO.
+# Transient errors, from a network or a busy server. s3fs reports a 503 as EBUSY, and a 500 as EREMOTEIO.
 _PASSING = "EBUSY", "EREMOTEIO", "ESTALE", "EHOSTUNREACH", "EHOSTDOWN", "ENETUNREACH", "ENETDOWN", "ENOTCONN"
 
 
@@ -20,7 +20,7 @@ class InputError(StyleGANError):
 
 
 class DamagedFileError(InputError):
-    """A file is cut short or altered, or is not what it should be."""
+    """A file is truncated or corrupt, or is not of the expected kind."""
 
 
 class BusyError(InputError):
@@ -39,8 +39,12 @@ class UnavailableError(StorageError):
     exit_status = TRY_AGAIN
 
 
+class FolderLostError(StyleGANError):
+    """A live run's folder has been deleted, moved or unmounted. Whatever is at its path now must not be written to."""
+
+
 def storage_error(action: str, error: OSError) -> StorageError:
-    """The error for a failed `action`, such as "Cannot read x"."""
+    """Wrap an OSError from `action`, such as "Cannot read x", in a StorageError, or UnavailableError if transient."""
     return (UnavailableError if may_pass(error) else StorageError)(f"{action}: {cause_of(error).rstrip('.')}.")
 
 
@@ -53,5 +57,5 @@ def may_pass(error: OSError) -> bool:
 
 
 def cause_of(error: Exception) -> str:
-    """The system's words for a failure, such as "No space left on device"."""
+    """The operating system's message for an error, such as "No space left on device"."""
     return getattr(error, "strerror", None) or str(error) or type(error).__name__

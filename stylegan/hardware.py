@@ -3,14 +3,17 @@
 `make setup` runs this before anything is installed, to learn which build of JAX to take.
 """
 
+import os
 import re
+import shutil
 import subprocess
 from pathlib import Path
 from typing import NamedTuple
 
 _PCI_DEVICES = Path("/sys/bus/pci/devices")
-_GOOGLE, _TPUS = 0x1AE0, {0x27, 0x56, 0x5E, 0x62, 0x63, 0x6F, 0x76}  # PCI ids, as JAX lists them
-_CUDA13_DRIVER, _CUDA13_CAPABILITY = (580,), (7, 5)  # the least of each
+_GOOGLE, _TPUS = 0x1AE0, {0x27, 0x56, 0x5E, 0x62, 0x63, 0x6F, 0x76, 0x7C, 0x83}  # PCI ids, as JAX lists them
+_WSL_TOOLS = "/usr/lib/wsl/lib"  # WSL2 leaves it off the PATH of root, and of an SSH session.
+_CUDA13_DRIVER, _CUDA13_CAPABILITY = (580,), (7, 5)  # the lowest that CUDA 13 supports
 
 
 class Gpu(NamedTuple):
@@ -24,9 +27,14 @@ class Gpu(NamedTuple):
         return driver >= _CUDA13_DRIVER and capability >= _CUDA13_CAPABILITY
 
 
+def nvidia_smi() -> str | None:
+    """The path of `nvidia-smi`, or None if it is not installed."""
+    return shutil.which("nvidia-smi", path=os.pathsep.join([*os.get_exec_path(), _WSL_TOOLS]))
+
+
 def nvidia_gpus() -> list[Gpu]:
-    """Those that the driver reports. With a driver that is missing or does not answer, there are none."""
-    query = ["nvidia-smi", "--query-gpu=name,driver_version,compute_cap", "--format=csv,noheader"]
+    """The GPUs that `nvidia-smi` reports. The list is empty if the driver is missing or does not answer."""
+    query = [nvidia_smi() or "nvidia-smi", "--query-gpu=name,driver_version,compute_cap", "--format=csv,noheader"]
     try:
         listing = subprocess.run(query, capture_output=True, text=True, check=True, timeout=20).stdout
     except (OSError, subprocess.SubprocessError):
@@ -42,7 +50,7 @@ def has_tpu() -> bool:
 
 
 def jax_build() -> str:
-    """The name of the file in requirements/ that suits this machine."""
+    """The build of JAX for this machine: cuda13, cuda12, tpu or cpu. Each names a file in requirements/."""
     if gpus := nvidia_gpus():
         return "cuda13" if all(gpu.takes_cuda13 for gpu in gpus) else "cuda12"
     return "tpu" if has_tpu() else "cpu"

@@ -1,4 +1,4 @@
-"""Between pixels and the networks' range, and from images to PNG files."""
+"""Converting between uint8 pixels and the networks' range of [-1, 1], and writing images as grids and PNG files."""
 
 import io
 import math
@@ -14,11 +14,12 @@ from stylegan.io.atomic import write_atomically
 
 
 def from_pixels(pixels: Array) -> Array:
-    """uint8 to [-1, 1]."""
+    """Scale uint8 pixels to float32 in [-1, 1], which is the networks' range."""
     return pixels.astype(jnp.float32) / 127.5 - 1
 
 
 def to_pixels(images: Array) -> Array:
+    """Convert images in [-1, 1] to uint8 pixels. Values outside that range are clipped."""
     return jnp.clip(images * 127.5 + 128, 0, 255).astype(jnp.uint8)
 
 
@@ -31,15 +32,15 @@ def grid(pixels: np.ndarray, columns: int | None = None) -> np.ndarray:
 
 
 def to_pillow(pixels: np.ndarray) -> Image.Image:
-    """[H, W, C] as grey, RGB or RGBA."""
+    """A grey, RGB or RGBA Pillow image from uint8 [H, W, C]."""
     return Image.fromarray(pixels[..., 0] if pixels.shape[-1] == 1 else pixels)
 
 
 def encode_png(pixels: np.ndarray, record: Mapping[str, str] | None = None) -> bytes:
-    """Each item of `record` becomes a text chunk."""
+    """The bytes of a PNG file of uint8 [H, W, C]. Each item of `record` becomes one of its text chunks."""
     buffer, chunks = io.BytesIO(), PngImagePlugin.PngInfo()
     for key, text in (record or {}).items():
-        chunks.add_text(key, text.encode(errors="replace").decode())  # A path may have bytes that are no text.
+        chunks.add_text(key, text.encode(errors="replace").decode())  # A path may have bytes that are not UTF-8.
     to_pillow(pixels).save(buffer, "PNG", compress_level=3, pnginfo=chunks)
     return buffer.getvalue()
 

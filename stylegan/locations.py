@@ -14,12 +14,12 @@ def expand_home(path: str | os.PathLike[str]) -> str:
 
 
 def bundled(folder: str) -> Path:
-    """The `checkpoint`, `configs` or `data` folder: inside an installed wheel, or at the top of a checkout."""
+    """The path of the shipped `checkpoint`, `configs` or `data` folder, in an installed wheel or in a checkout."""
     in_wheel = _PACKAGE / "_bundled" / folder
     return in_wheel if in_wheel.is_dir() else _PACKAGE.parent / folder
 
 
 def cache_dir(purpose: str) -> Path:
-    """A folder, perhaps not yet made, for files that can be made again. `STYLEGAN_CACHE` moves all of them."""
+    """The path of a subfolder of the cache, which may not exist yet. `STYLEGAN_CACHE` sets the cache's root."""
     root = os.environ.get("STYLEGAN_CACHE") or platformdirs.user_cache_dir("stylegan2-flax")
     return Path(expand_home(root)) / purpose

@@ -3,11 +3,11 @@
 import contextlib
 import ctypes
 import gc
+import importlib.util
 import logging
 import os
 import platform
 import re
-import shutil
 import time
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -22,7 +22,7 @@ from stylegan.locations import cache_dir
 
 log = logging.getLogger(__name__)
 
-# A compiled function, and arguments that fit it.
+# A jitted function, and example arguments to compile it for.
 Program = tuple[Any, tuple[Any, ...]]
 # Each CPU device holds a copy of the state, and XLA spreads a large operation over the spare cores anyway.
 _MOST_CPU_DEVICES = 8
@@ -35,14 +35,24 @@ def cores() -> int:
 
 
 def cpu_devices(groups: int, cores: int) -> int:
-    """The most devices, one a core, among which a batch of so many groups divides."""
+    """How many CPU devices to use: the largest divisor of `groups` that is at most `cores`, and at most 8.
+
+    `groups` is the number of equal groups that a batch splits into.
+    """
     return max(count for count in range(1, min(cores, _MOST_CPU_DEVICES) + 1) if groups % count == 0)
 
 
 def start(groups: int, *, deterministic: bool = False, several_hosts: bool = False) -> None:
-    """Choose the CPU devices for a batch of `groups` groups, unless the user has or JAX has already started."""
+    """Set XLA's flags, and the number of CPU devices for a batch that splits into `groups` equal groups.
+
+    The number of devices is left alone if the user has set it, or if JAX has already started.
+    """
+    if "JAX_TRACEBACK_IN_LOCATIONS_LIMIT" not in os.environ:
+        jax.config.update("jax_traceback_in_locations_limit", 0)  # Do not note the Python stack of each operation.
     if deterministic:
         _set_flag("xla_gpu_deterministic_ops", "true")
+        # XLA's cache of tuned kernels would return a choice that an ordinary run made by timing them.
+        jax.config.update("jax_persistent_cache_enable_xla_caches", "none")
     if several_hosts:
         # Otherwise hosts tune kernels together, and would wait for ever for one that has the program in its cache.
         _set_flag("xla_gpu_shard_autotuning", "false")
@@ -52,8 +62,18 @@ def start(groups: int, *, deterministic: bool = False, several_hosts: bool = Fal
             jax.config.update("jax_num_cpu_devices", cpu_devices(groups, cores()))
 
 
+def compile_sooner() -> None:
+    """Have the CPU's compiler optimise less, unless the user has set a level. Only narrow networks lose no speed."""
+    has_plugin = any(map(importlib.util.find_spec, ("jax_plugins", "libtpu")))
+    is_on_cpu = jax.config.values["jax_platforms"] == "cpu" or not has_plugin
+    if is_on_cpu and "xla_backend_optimization_level" not in os.environ.get("XLA_FLAGS", ""):
+        # A step has a thousand small loops to compile, and spends its time in libraries' products and on memory.
+        _set_flag("xla_backend_optimization_level", "1")
+        _set_flag("xla_llvm_disable_expensive_passes", "true")
+
+
 def start_sampling(groups: int) -> None:
-    """Set up a command that only samples. It takes GPU memory as it needs it, since a trainer may hold most."""
+    """Set JAX up for a command that only samples. GPU memory is allocated on demand, as a trainer may hold most."""
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     reuse_freed_memory()
     start(groups)
@@ -61,13 +81,15 @@ def start_sampling(groups: int) -> None:
 
 
 def unused_accelerator() -> str | None:
-    """Says so if JAX is on the CPU of a machine that has better, and the user has not asked for that."""
+    """A message if JAX is on the CPU of a machine that has an accelerator, unless the user chose the CPU."""
     hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
     if jax.default_backend() != "cpu" or jax.config.values["jax_platforms"] == "cpu" or hidden:
         return None
     if (build := hardware.jax_build()) == "cpu":
         broken = "NVIDIA's driver finds no GPU: see what nvidia-smi says. To choose the CPU, set JAX_PLATFORMS=cpu."
-        return broken if shutil.which("nvidia-smi") else None
+        return broken if hardware.nvidia_smi() else None
+    if platform.system() == "Windows":
+        return "JAX has no CUDA build for Windows, so install in WSL2. To choose the CPU, set JAX_PLATFORMS=cpu."
     name = "TPU" if build == "tpu" else f"GPU ({hardware.nvidia_gpus()[0].name})"
     return (
         f"JAX cannot use this machine's {name}. Install the build for it with `make setup ACCELERATOR={build}` or "
@@ -76,7 +98,11 @@ def unused_accelerator() -> str | None:
 
 
 def check_accelerator(had_one: bool) -> None:
-    """`had_one` says whether the run's checkpoint is from an accelerator. Such a run would now all but stand still."""
+    """Warn if JAX cannot use this machine's accelerator. Raise an error instead if the run used one before.
+
+    `had_one` says that it did. Such a run would make almost no progress on a CPU. If the user chose the CPU, or the
+    machine has no accelerator, the run continues with a warning.
+    """
     problem = unused_accelerator()
     if problem and had_one:
         raise StyleGANError(f"The run was on an accelerator, and is not continued on the CPU. {problem}")
@@ -92,10 +118,10 @@ def _set_flag(name: str, value: str) -> None:
 
 
 def reuse_freed_memory() -> None:
-    """Have glibc keep large freed blocks. Call it before any thread starts, since a thread's own heap cannot.
+    """Make glibc's malloc keep large freed blocks for reuse, and not return them to the operating system.
 
     On a CPU, XLA allocates a program's working memory anew for each call. Faulting those pages in again costs up to a
-    quarter of a step.
+    quarter of a step. Call this before any thread starts, since a thread's own heap cannot keep such blocks.
     """
     if platform.libc_ver()[0] == "glibc":
         mallopt = ctypes.CDLL(None).mallopt
@@ -104,7 +130,10 @@ def reuse_freed_memory() -> None:
 
 
 def cache_compilations() -> None:
-    """Keep compiled programs on disk, since a preempted job starts many times. JAX's own setting comes first."""
+    """Turn on JAX's compilation cache on disk, unless the user has already set a folder for it.
+
+    A preempted job starts many times, and would otherwise compile at each start.
+    """
     if jax.config.values["jax_compilation_cache_dir"] is not None:
         return
     directory = cache_dir("xla")
@@ -116,9 +145,9 @@ def cache_compilations() -> None:
 
 
 def compile_ahead(programs: Sequence[Program], advance: Callable[[int], None] = lambda _: None) -> None:
-    """Compile on other threads, each program while the next is traced.
+    """Compile jitted functions before their first call, on worker threads, while this thread traces the next one.
 
-    Python runs signal handlers on the main thread only, and not while that thread is inside the compiler.
+    This keeps the main thread free to run signal handlers, which it cannot do while it is inside the compiler.
     """
     # One compilation already keeps a few cores busy, and each takes hundreds of megabytes.
     compilers = ThreadPoolExecutor(max(cores() // 4, 1), thread_name_prefix="compiler")
@@ -134,7 +163,7 @@ def compile_ahead(programs: Sequence[Program], advance: Callable[[int], None] = 
 
 @contextlib.contextmanager
 def _without_collecting_garbage() -> Iterator[None]:
-    """Tracing makes millions of objects that last, which the collector would go through again and again."""
+    """Pause the garbage collector, which would scan the millions of objects that tracing makes again and again."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:
@@ -146,7 +175,10 @@ def _without_collecting_garbage() -> Iterator[None]:
 
 @contextlib.contextmanager
 def _mending_the_cache() -> Iterator[None]:
-    """A kill or a full disk can tear an entry. JAX then warns and compiles at every start, and never replaces it."""
+    """After the block, delete entries of the compilation cache that a kill or a full disk left half written.
+
+    JAX would warn of them and compile again at every start, but never replace them.
+    """
     began = time.time()
     with warnings.catch_warnings(record=True) as caught:
         warnings.filterwarnings("always", _CACHE_WARNING)

@@ -8,7 +8,5 @@ from tests.metrics import seeded
 
 def write_backbone(file, salt=""):
     shapes = RESNETS["timm/resnet18.a1_in1k"].shapes()
-    safetensors.numpy.save_file(
-        {name: seeded.inception_tensor(salt + name, shape) for name, shape in shapes.items()}, file
-    )
+    safetensors.numpy.save_file({name: seeded.tensor(salt + name, shape) for name, shape in shapes.items()}, file)
     return str(file)

@@ -15,13 +15,12 @@ import numpy as np
 
 from stylegan import parallel
 from stylegan.cli import main
-from stylegan.gan.phases import DISCRIMINATOR
+from stylegan.gan.recipes.stylegan2 import DISCRIMINATOR
 from stylegan.gan.step import TrainingStep
-from stylegan.inference.scoring import Scorer
-from stylegan.metrics import evaluator
-from stylegan.training import trainer
-from stylegan.training.callbacks import evaluate
-from stylegan.training.callbacks.preview import Preview
+from stylegan.inference.generator_scorer import Scorer
+from stylegan.metrics import set_scorer
+from stylegan.training import evaluating, trainer
+from stylegan.training.preview import Preview
 from tests.metrics import cheap
 
 STEP_SECONDS = 0.005  # so that a test can act between two steps, and an endless run does not fill the disk
@@ -90,10 +89,10 @@ def faking(step=FakeStep):
 
 
 def cheap_features():
-    return mock.patch.object(evaluator, "load_features", cheap.load_features)
+    return mock.patch.object(set_scorer, "load_features", cheap.load_features)
 
 
 if __name__ == "__main__":
     sys.argv.insert(1, "train")
-    with faking(), mock.patch.object(evaluate, "Scorer", SlowScorer):
+    with faking(), mock.patch.object(evaluating, "Scorer", SlowScorer):
         sys.exit(main())

@@ -5,6 +5,8 @@ import importlib
 import numpy as np
 import pytest
 
+from stylegan.config.data import DataConfig
+from stylegan.data import open_dataset
 from tests.tiny import REPOSITORY
 
 
@@ -14,10 +16,13 @@ def benchmark_module(monkeypatch):
     return importlib.import_module
 
 
-def test_copies_and_a_collapse_show_beside_a_good_kid(benchmark_module):
-    held_out, training, unseen = np.random.default_rng(0).standard_normal((3, 200, 8))
-    judge = benchmark_module("quality").Judge(held_out, training)
-    honest, copier, collapsed = map(judge, (unseen, training + 0.01, unseen[:4].repeat(50, axis=0)))
+def test_copies_and_a_collapse_show_beside_a_good_kid(benchmark_module, tmp_path):
+    held_out, training, unseen = np.random.default_rng(0).integers(0, 256, (3, 60, 16, 16, 1), np.uint8)
+    for name, images in {"training": training, "held_out": held_out}.items():
+        np.save(tmp_path / name, images)
+    sets = (open_dataset(DataConfig(path=str(tmp_path / f"{name}.npy"))) for name in ("training", "held_out"))
+    judge = benchmark_module("quality").Judge(*sets, lambda images: images[:, 0, :4, 0] / 255)
+    honest, copier, collapsed = map(judge, (unseen, training, unseen[:4].repeat(15, axis=0)))
     assert honest["copies"] < 0.05 and honest["recall"] > 0.8
     assert copier["copies"] == 1 and abs(copier["kid"]) < 0.05
     assert collapsed["recall"] == 0

@@ -18,7 +18,8 @@ from PIL import Image
 
 import stylegan
 from stylegan.config.derive import derive
-from stylegan.gan.config import Hyperparameters, StepConfig
+from stylegan.gan.config import Hyperparameters
+from stylegan.gan.from_config import step_config_of
 from tests import forking
 from tests.fake import faking
 
@@ -46,7 +47,7 @@ def slow(*values):
 def tiny_step():
     """The tiny run's StepConfig and Hyperparameters."""
     config = derive(stylegan.load_config("auto", CONFIG | {"data.channels": 3}), 1)
-    return StepConfig.from_config(config, label_dim=2), Hyperparameters.from_config(config)
+    return step_config_of(config, label_dim=2), Hyperparameters.from_config(config)
 
 
 def environment(devices):
@@ -69,6 +70,20 @@ def leaves(checkpoint):
         jax.tree_util.keystr(path): (leaf.dtype, leaf.shape, leaf.tobytes()) if isinstance(leaf, np.ndarray) else leaf
         for path, leaf in jax.tree.leaves_with_path(saved)
     }
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+class At(stylegan.Callback):
+    """Does something after some of the steps."""
+
+    def __init__(self, actions):
+        self.actions = actions
+
+    def on_step(self, step):
+        self.actions.get(step, lambda: None)()
 
 
 class Workplace:
@@ -101,7 +116,7 @@ class Workplace:
         return [{k: v for k, v in json.loads(line).items() if k not in TIMINGS} for line in lines]
 
     def files(self):
-        return {path: path.read_bytes() for path in self.run.rglob("*") if path.is_file()}
+        return contents(self.run)
 
     def train_here(self, overrides=None, **options):
         """In this process, which has two devices."""

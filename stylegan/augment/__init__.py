@@ -14,7 +14,10 @@ UNIFORMS = geometry.UNIFORMS + colour.UNIFORMS
 
 
 def augment(images: Array, uniforms: Array, p: Array, groups: Collection[str]) -> Array:
-    """Transform [N, H, W, C] as `uniforms`, [N, UNIFORMS], decide. Each transform fires with probability `p`."""
+    """Augment images [N, H, W, C], applying each transform with probability `p`.
+
+    All the randomness comes from `uniforms`, [N, UNIFORMS].
+    """
     if "diffaugment" in groups:
         return diffaugment(images, ParamSampler(uniforms, p))
     _, height, width, channels = images.shape

@@ -19,12 +19,12 @@ _OFFSET = np.outer([1, 1, 1, 0], [0, 0, 0, 1])
 
 
 def draw(sampler: ParamSampler, *, grey: bool) -> Array:
-    """[N, 4, 4]"""
+    """A random colour matrix for each image, [N, 4, 4]."""
     return functools.reduce(lambda so_far, transform: transform @ so_far, transforms(sampler)[: 3 if grey else None])
 
 
 def transforms(sampler: ParamSampler) -> list[Array]:
-    """Brightness, contrast, luma flip, hue and saturation."""
+    """Draw the colour matrices for brightness, contrast, luma flip, hue and saturation, each [N, 4, 4]."""
     brightness = sampler.normal(sampler.fires(), 0.2)[:, None, None]
     contrast = 2 ** sampler.normal(sampler.fires(), 0.5)[:, None, None]
     flip = sampler.choice(sampler.fires(), 2)[:, None, None]
@@ -41,7 +41,7 @@ def transforms(sampler: ParamSampler) -> list[Array]:
 
 
 def recolour(images: Array, matrices: Array) -> Array:
-    """Apply a matrix to each of [N, H, W, C]. Alpha stays as it is."""
+    """Apply each image's colour matrix to it. `images` is [N, H, W, C], and alpha stays as it is."""
     if images.shape[-1] == 1:
         row = matrices[:, None, None, :3].mean(axis=3)
         return images * row[..., :3].sum(axis=-1, keepdims=True) + row[..., 3:]

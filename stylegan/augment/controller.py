@@ -1,11 +1,12 @@
-"""Adapting the probability p to how much the discriminator overfits: the heuristic r_t of the ADA paper."""
+"""Adapting the augmentation probability p to how much the discriminator overfits: the ADA paper's heuristic r_t."""
 
 import jax.numpy as jnp
 from jax import Array
 
 INTERVAL = 4  # steps between two changes of p
 
-# p; and since its last change, the sum of each update's mean sign of real logits, and the number of those updates.
+# `p` is the augmentation probability. Since it last changed, the discriminator has had `updates` updates, and
+# `sign_sum` adds up their mean signs of the real logits.
 Controller = dict[str, Array]
 
 
@@ -18,7 +19,10 @@ def observe(controller: Controller, mean_sign: Array) -> Controller:
 
 
 def adjust(controller: Controller, steps_taken: Array, target: float, rate: float) -> Controller:
-    """After every INTERVAL steps, move p by `rate` a step: up if D is surer of the reals than `target`, else down."""
+    """Every INTERVAL steps, raise p if the mean sign of the real logits is above `target`, and otherwise lower it.
+
+    `rate` is the change of p for each step.
+    """
     direction = jnp.sign(controller["sign_sum"] - target * controller["updates"])
     adjusted = new_controller() | {"p": jnp.clip(controller["p"] + direction * INTERVAL * rate, 0, 1)}
     return {name: jnp.where(steps_taken % INTERVAL == 0, adjusted[name], controller[name]) for name in controller}

@@ -11,12 +11,12 @@ _CUTOUT = 0.2  # of a side, as in Projected GAN
 
 
 def diffaugment(images: Array, sampler: ParamSampler) -> Array:
-    """Transform [N, H, W, C]. With p = 1 every transform fires, as in the paper."""
+    """Apply DiffAugment to images [N, H, W, C]. With p = 1 every transform is applied, as in the paper."""
     return _cut_out(_shifted(_recoloured(images, sampler), sampler), sampler)
 
 
 def _recoloured(images: Array, sampler: ParamSampler) -> Array:
-    """Alpha stays as it is."""
+    """Change the brightness, saturation and contrast. Alpha stays as it is."""
     brightness, saturation, contrast = (
         sampler.uniform(sampler.fires(), limit)[:, None, None, None] for limit in (0.5, 1, 0.5)
     )
@@ -27,7 +27,7 @@ def _recoloured(images: Array, sampler: ParamSampler) -> Array:
 
 
 def _shifted(images: Array, sampler: ParamSampler) -> Array:
-    """By whole pixels, with zeros moving in."""
+    """Shift each image by whole pixels, and fill the gap with zeros."""
     fires, limits = sampler.fires(), [int(side * _SHIFT + 0.5) for side in images.shape[1:3]]
     starts = [jnp.where(fires, sampler.choice(fires, 2 * limit + 1), limit).astype(jnp.int32) for limit in limits]
     padded = jnp.pad(images, [(0, 0), *((limit, limit) for limit in limits), (0, 0)])

@@ -1,4 +1,4 @@
-"""Drawing the blit and geometry transforms. A 3×3 matrix takes an output pixel (x, y, 1) to its place in the input."""
+"""ADA's random blit and geometry transforms, as 3×3 matrices that map an output pixel (x, y, 1) to the input."""
 
 import functools
 import math
@@ -13,10 +13,10 @@ UNIFORMS = 18
 
 
 def draw(sampler: ParamSampler, groups: Collection[str], height: int, width: int) -> Array:
-    """[N, 3, 3], with places measured from the image's centre.
+    """Draw a random affine matrix for each image, [N, 3, 3], in coordinates measured from the image's centre.
 
-    Each matrix is the inverse of what happens to the picture. The inverse of a transform is as likely as the
-    transform itself, so the amounts are used as they are drawn.
+    Each matrix maps output pixels to input pixels, so it is the inverse of the transform that the image undergoes. A
+    transform and its inverse are equally likely, so nothing needs inverting.
     """
     transforms = {"blit": blits(sampler, height, width), "geometry": distortions(sampler, height, width)}
     exact_product = functools.partial(jnp.matmul, precision="highest")  # TF32 would take a shift off its pixel.
@@ -24,7 +24,7 @@ def draw(sampler: ParamSampler, groups: Collection[str], height: int, width: int
 
 
 def blits(sampler: ParamSampler, height: int, width: int) -> list[Array]:
-    """A flip, quarter turns and a shift, which all keep pixels whole. A rectangle takes half turns."""
+    """Draw matrices for a flip, quarter turns (half turns on a rectangle) and a shift by whole pixels."""
     flip = _scaling(1 - 2 * sampler.choice(sampler.fires(), 2), 1)
     turns = 4 if height == width else 2
     turn = _rotation(sampler.choice(sampler.fires(), turns) * (2 * math.pi / turns))
@@ -33,7 +33,7 @@ def blits(sampler: ParamSampler, height: int, width: int) -> list[Array]:
 
 
 def distortions(sampler: ParamSampler, height: int, width: int) -> list[Array]:
-    """A zoom, a stretch between two rotations, and a shift."""
+    """Random transformation matrices, one for each image, for a zoom, a stretch between two rotations, and a shift."""
     either = 1 - jnp.sqrt(1 - sampler.p)  # so that one rotation or both fire with probability p
     zoom, stretch = (2 ** sampler.normal(sampler.fires(), 0.2) for _ in range(2))
     before, after = (_rotation(sampler.uniform(sampler.fires(either), math.pi)) for _ in range(2))

@@ -1,4 +1,4 @@
-"""Turning uniform random numbers into the amounts of transforms."""
+"""Turning uniform random numbers into the parameters of augmentations, such as angles and shifts."""
 
 import jax.numpy as jnp
 from jax import Array
@@ -6,7 +6,10 @@ from jax.scipy.special import erfinv
 
 
 class ParamSampler:
-    """Uses up the columns of `uniforms`, [N, columns], in order. An amount is 0 where its transform does not fire."""
+    """Draws the parameters of augmentations from `uniforms`, [N, columns], using each column once.
+
+    A parameter is 0 for an image to which its transform is not applied.
+    """
 
     def __init__(self, uniforms: Array, p: Array | float) -> None:
         self.p, self._used = p, 0
@@ -17,11 +20,11 @@ class ParamSampler:
         return self._next(self._uniform) < (self.p if p is None else p)
 
     def choice(self, fires: Array, count: int) -> Array:
-        """One of 0 to count − 1."""
+        """A random integer from 0 to count − 1 for each image, or 0 where the mask `fires` is false."""
         return fires * jnp.floor(self._next(self._uniform) * count)
 
     def uniform(self, fires: Array, limit: float) -> Array:
-        """Within ±limit."""
+        """A uniform random number within ±limit for each image, or 0 where the mask `fires` is false."""
         return fires * (2 * self._next(self._uniform) - 1) * limit
 
     def normal(self, fires: Array, deviation: float) -> Array:

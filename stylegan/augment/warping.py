@@ -16,14 +16,15 @@ LOWPASS = np.array([
     0.238952174783, -0.051362480968, -0.014891874045, 0.031625278294, 0.001249960973, -0.005515933502,
 ])  # fmt: skip
 _REACH = len(LOWPASS) // 4  # pixels on each side
-_ROWS_A_TILE = 540  # A side of 256 pixels, doubled, is still one.
+_ROWS_A_TILE = 540  # A side of 256 pixels, padded and doubled, still fits in one tile.
 
 
 def warp(images: Array, matrices: Array, padding: int = 2 * _REACH) -> Array:
-    """Give each pixel of [N, H, W, C] the value at the place to which its image's matrix takes it.
+    """Warp each of `images` [N, H, W, C] by its affine matrix, which maps output coordinates to input coordinates.
 
-    Outside its edges an image continues as its own reflection. `padding` pixels of that are made, and places further
-    out are folded back in. Padding by the whole size is exact, but doubles nine times the pixels for a change of 2%.
+    Outside its edges an image continues as its own reflection. Only `padding` pixels of the reflection are computed,
+    and coordinates further out are reflected back into them. Padding by the whole size would be exact, but would
+    resample nine times as many pixels to change the result by 2%.
     """
     _, height, width, _ = images.shape
     y, x, m = _sample_places(height)[:, None, None], _sample_places(width), matrices[..., None]
@@ -38,7 +39,10 @@ def warp(images: Array, matrices: Array, padding: int = 2 * _REACH) -> Array:
 
 
 def _sample_places(size: int) -> np.ndarray:
-    """Half a pixel apart, measured from the centre, and as far beyond the edges as the halving filter reaches."""
+    """Where to sample along one axis, measured from the centre.
+
+    The places are half a pixel apart, and reach as far beyond the edges as the halving filter does.
+    """
     count = 2 * (size + 2 * _REACH)
     return ((np.arange(1, count - 1) - count / 2 + 1) / 2).astype(np.float32)
 
@@ -51,7 +55,7 @@ def _doubled_index(place: Array, size: int, padding: int) -> Array:
 
 @functools.cache
 def _doubling(size: int, padding: int) -> np.ndarray:
-    """The matrix that reflects, inserts zeros and filters."""
+    """The matrix that upsamples one axis by 2: it pads by reflection, inserts zeros and applies the low-pass filter."""
     origins = np.pad(np.arange(size), padding, mode="reflect")
     taps = np.arange(2 * len(origins))[:, None] - 2 * np.arange(len(origins)) + len(LOWPASS) // 2 - 1
     return 2 * _lowpass_at(taps) @ np.eye(size, dtype=np.float32)[origins]
@@ -67,7 +71,7 @@ def _lowpass_at(taps: np.ndarray) -> np.ndarray:
 
 
 def _filter(matrix: np.ndarray, images: Array, axis: int) -> Array:
-    """Multiply along the first or last axis. The matrix is a band, so a large one is cut into tiles that skip zeros."""
+    """Multiply `images` by a banded `matrix` along the first or last axis. A large one is tiled to skip zeros."""
     parts = []
     for tile in np.array_split(matrix, math.ceil(len(matrix) / _ROWS_A_TILE)):
         first, *_, last = np.flatnonzero(tile.any(axis=0)).tolist()

@@ -1,11 +1,13 @@
 """Checkpoints for any tree of arrays: written atomically, checked on reading, and never run as code.
 
 Saving goes `capture` → `encoding` → `retention`, and restoring goes `folder` → `decoding` → `templates`.
-The names in `__all__` are public. The others here are for the rest of the package, which imports no module of this one.
+The names in `__all__` are public. The others are for the rest of `stylegan`, which imports only from this file.
 """
 
+from stylegan.checkpoint.base import BaseCheckpointer as BaseCheckpointer
+from stylegan.checkpoint.base import Restored
 from stylegan.checkpoint.capture import check_replicas as check_replicas
-from stylegan.checkpoint.checkpointer import Checkpointer, Restored
+from stylegan.checkpoint.checkpointer import Checkpointer
 from stylegan.checkpoint.decoding import CheckpointFile as CheckpointFile
 from stylegan.checkpoint.decoding import is_checkpoint as is_checkpoint
 from stylegan.checkpoint.errors import DamagedCheckpointError, NewerFormatError, NonFiniteError, TemplateError
@@ -19,6 +21,7 @@ from stylegan.checkpoint.sources import resolve as resolve
 from stylegan.checkpoint.summary import Kept as Kept
 from stylegan.checkpoint.summary import kept_in as kept_in
 from stylegan.checkpoint.summary import summarize_folder as summarize_folder
+from stylegan.checkpoint.thinning import thinned as thinned
 from stylegan.errors import StorageError
 
 __all__ = [

@@ -1,4 +1,4 @@
-"""Running one save at a time, in the background or not, and seeing that no failure goes unheard."""
+"""Running one save at a time, in the background or not, and reporting every failure."""
 
 import atexit
 import logging
@@ -13,7 +13,11 @@ MAX_FAILURES_IN_A_ROW = 3
 
 
 class AsyncWriter:
-    """A failure of storage may pass, so it costs a warning at first. Any other is raised at the next call."""
+    """Runs one save at a time, and reports its failure.
+
+    A storage failure is only a warning until the third in a row, unless the save is required. Any other failure is
+    raised at the next call.
+    """
 
     def __init__(self, on_storage_failure: Callable[[], None]) -> None:
         self._on_storage_failure = on_storage_failure
@@ -23,7 +27,7 @@ class AsyncWriter:
         self._error_is_fatal = False
 
     def run(self, job: Callable[[], None], location: str, *, required: bool) -> None:
-        """Do a save on this thread, and keep its failure for `poll`, `join` or `wait`."""
+        """Run the save `job` on this thread. Any error is kept, for `poll`, `join` or `wait` to raise."""
         try:
             job()
         except OSError as error:
@@ -51,12 +55,12 @@ class AsyncWriter:
         atexit.register(self.wait)
 
     def poll(self) -> None:
-        """Raise a fatal failure, if the save has ended in one."""
+        """If the last save has ended with a fatal error, raise that error. This does not wait for a running save."""
         if not (self._thread and self._thread.is_alive()):
             self.join()
 
     def join(self) -> None:
-        """Let the save end, and raise a fatal failure."""
+        """Wait for the running save to end, and raise its failure if that is fatal."""
         if self._thread:
             self._thread.join()
             self._thread = None
@@ -65,7 +69,7 @@ class AsyncWriter:
             self._raise_error()
 
     def wait(self) -> None:
-        """Let the save end, and raise any failure."""
+        """Wait for the running save to end, and raise its failure even if that is not fatal."""
         self.join()
         self._raise_error()
 

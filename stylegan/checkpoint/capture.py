@@ -1,7 +1,7 @@
-"""From live objects on any device to a plain tree on the host."""
+"""The first half of a save: copy live objects from any device to a plain tree on the host, and check it."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import jax
@@ -16,14 +16,22 @@ from stylegan.io import arrays, trees
 MAX_DEPTH = 100
 FINITE_CHECK_ELEMENTS = 2**18
 
+# optax keeps +inf in some fields until it has a value for them. Each row has fields that identify one kind of state,
+# and those of them that may be infinite. They are matched by name, since nnx and state dicts drop optax's types.
+_UNSET_IN_OPTAX = (
+    ({"best_value", "plateau_count"}, {"best_value"}),
+    ({"learning_rate", "value", "grad", "info"}, {"value"}),
+    ({"num_linesearch_steps", "decrease_error"}, {"decrease_error", "curvature_error"}),
+)
+
 
 def take(entries: dict[str, Any], *, replicated: bool, independent: bool) -> dict[str, Any]:
-    """The entries as a plain tree.
+    """Copy the entries to the host, as a tree of built-in containers, scalars and NumPy arrays.
 
     Args:
         entries: Values by name.
-        replicated: Whether leaves that have a device axis lose it.
-        independent: Whether the tree must outlast the caller's next step. If not, it may share the caller's memory.
+        replicated: Whether to keep only one copy of each leaf that has a device axis.
+        independent: Whether the tree must be a true copy. If not, it may share memory with the caller's arrays.
     """
     tree = plain(entries)
     live = [leaf for _, leaf in trees.leaves(tree) if is_array(leaf)]
@@ -50,12 +58,12 @@ def take(entries: dict[str, Any], *, replicated: bool, independent: bool) -> dic
 
 
 def plain(entries: dict[str, Any]) -> dict[str, Any]:
-    """The entries in built-in containers and scalars, with their arrays still where they are."""
+    """Convert the entries to built-in containers and scalars. Arrays are not copied or moved off their devices."""
     return _plain(entries, "", depth=0)
 
 
 def check_replicas(entries: dict[str, Any], step: int, *, between_hosts: bool = False) -> None:
-    """Refuse replicas that differ, since a checkpoint keeps only the first."""
+    """Raise if an array differs between devices, since a checkpoint keeps only the first device's copy."""
     if entries and (bad := parallel.drifted(entries, between_hosts=between_hosts)):
         raise drift_error(bad, step)
 
@@ -69,17 +77,35 @@ def drift_error(paths: list[str], step: int) -> StyleGANError:
 
 
 def check_finite(tree: dict[str, Any], allowed: Iterable[str]) -> None:
-    """Refuse NaN anywhere and infinity in arrays, outside the `allowed` paths.
+    """Raise NonFiniteError for a NaN or an infinity outside the `allowed` paths, since they mean divergence.
 
-    A Python float may be infinite, since that is how a best score starts.
+    Infinity is accepted in a Python float, such as an initial best score, and in a field that optax has not set yet.
     """
-    bad = [path for path, leaf in trees.leaves(tree) if not _is_finite(leaf) and not trees.matches(path, allowed)]
+    unset = list(_unset_in_optax(tree, ""))
+    bad = [
+        path
+        for path, leaf in trees.leaves(tree)
+        if not (_is_finite(leaf) or trees.matches(path, allowed))
+        and not (trees.matches(path, unset) and np.all(leaf > -math.inf))
+    ]
     if bad:
         others = f" and {len(bad) - 1} more" if len(bad) > 1 else ""
         raise NonFiniteError(
             f"Step {tree['step']} was not saved: there is NaN or infinity in {bad[0]}{others}. "
             "Earlier checkpoints are untouched."
         )
+
+
+def _unset_in_optax(tree: Any, path: str) -> Iterator[str]:
+    """The paths of the fields in which an optax state may hold +inf."""
+    if type(tree) not in trees.CONTAINERS:
+        return
+    children = trees.children(tree)
+    for identifying, infinite in _UNSET_IN_OPTAX:
+        if identifying <= children.keys():
+            yield from (trees.join(path, name) for name in infinite)
+    for key, child in children.items():
+        yield from _unset_in_optax(child, trees.join(path, key))
 
 
 def is_array(leaf: Any) -> bool:
@@ -116,6 +142,8 @@ def _plain(value: Any, path: str, depth: int) -> Any:
         return value
     if isinstance(value, np.ndarray | np.generic):
         return _storable(value, path)
+    if depth > 1 and objects.is_code(value):
+        return None  # A restore takes it from the template. An entry that is only a function is refused below.
     if parts := objects.take_apart(value):
         return _plain(parts.state, path, depth + 1)
     raise InputError(

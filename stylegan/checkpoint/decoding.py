@@ -23,7 +23,7 @@ _VERSION_AT_START = re.compile(rb"format_version\x94?K(.)", re.DOTALL)
 
 
 def is_checkpoint(file: io.BufferedIOBase) -> bool:
-    """Whether a file begins or ends as a checkpoint does, whatever damage lies between."""
+    """Whether a file has the first or the last bytes of a checkpoint. It may still be damaged."""
     file.seek(0)
     if _VERSION_AT_START.search(file.read(64)):
         return True
@@ -32,7 +32,7 @@ def is_checkpoint(file: io.BufferedIOBase) -> bool:
 
 
 class CheckpointFile:
-    """An open checkpoint whose footer and index are sound."""
+    """An open checkpoint whose footer and index have passed their checks. Its arrays are read on request."""
 
     def __init__(self, file: io.BufferedIOBase, location: str) -> None:
         self.raw = file
@@ -43,7 +43,7 @@ class CheckpointFile:
         self.step: int = self.tree["step"]
 
     def read(self, selection: Selection, *, check_all: bool = False) -> dict[str, Any]:
-        """The selected entries, checked. The rest of the file is read only if `check_all` asks."""
+        """Read the selected entries and verify their checksums. With `check_all`, verify the rest of the file too."""
         tree = self.tree
         if unmatched := selection.unmatched(tree):
             raise InputError(f"{self.location} has no {', '.join(unmatched)}. It holds {', '.join(tree)}.")
@@ -65,16 +65,16 @@ class CheckpointFile:
         return trees.map_leaves(filled, entries)
 
     def read_present(self, selection: Selection) -> dict[str, Any]:
-        """The selected entries that it has, as NumPy trees."""
+        """Read the selected entries as NumPy trees. One that the file lacks is left out, and is no error."""
         selection = selection.within(self.tree)
         return templates.rebuild_entries({}, self.read(selection), selection, placement.as_numpy)
 
     def verify(self) -> None:
-        """Check every byte, keeping none."""
+        """Verify every checksum in the file, without holding its arrays in memory."""
         self._scan({}, check_all=True)
 
     def _scan(self, targets: dict[ArrayRecord, np.ndarray], *, check_all: bool) -> None:
-        """Fill the targets in one pass from front to back, which is what disks and object stores do best."""
+        """Read arrays into `targets` and verify them, in one forward pass, which suits disks and object stores."""
         scratch = memoryview(bytearray(PIECE_SIZE))
         opcodes_hash, position = xxhash.xxh3_64(), 0
 

@@ -1,7 +1,7 @@
-"""Which of a pmapped script's values have a device axis, where their sharding does not say.
+"""Removing the device axis from a pmapped script's values for `save_checkpoint`, and restoring it on loading.
 
-`jax.device_get` and `jnp.stack` leave one row a device in an array like any other. A TrainState's `step` gives that
-away, and with it the number of devices.
+After `jax.device_get` or `jnp.stack`, a replicated value is an ordinary array with one row for each device, and its
+sharding does not show that. But a TrainState's `step` is then a vector, and its length is the number of devices.
 """
 
 import dataclasses
@@ -26,14 +26,18 @@ _RANKS = {"pl_mean": 0, "z_latent_anchors": 2}  # without a device axis
 
 @dataclasses.dataclass
 class Layout:
-    """What must not come back replicated."""
+    """The values that `load_checkpoint` must not replicate. It is stored in the checkpoint's `meta`."""
 
     unreplicated: list[str] = dataclasses.field(default_factory=list)  # entries that the script keeps on one device
     per_device: list[str] = dataclasses.field(default_factory=list)  # paths of arrays with a row for each device
 
 
 def without_device_axes(core: dict[str, Any], extras: dict[str, Any], step: int) -> tuple[dict[str, Any], Layout]:
-    """The entries as plain trees. Only an extra may differ between devices, and it then keeps its axis."""
+    """Convert the entries to plain trees, and prepare their replicated arrays to be saved as one copy.
+
+    Only an array in `extras` may differ between devices, and it then keeps its device axis. Also returns the `Layout`
+    that loading needs.
+    """
     plain, layout = capture.plain(core | extras), Layout()
     counters = [plain[name].get("step") for name in _STATES if isinstance(plain[name], dict)]
     counter = next((counter for counter in counters if np.ndim(counter) == 1), None)
@@ -55,7 +59,7 @@ def without_device_axes(core: dict[str, Any], extras: dict[str, Any], step: int)
         if not capture.is_array(leaf) or not (stacked or parallel.has_device_axis(leaf)):
             return leaf
         if parallel.has_device_axis(leaf) and not may_differ:
-            return leaf  # The checkpointer compares these where they lie.
+            return leaf  # The checkpointer compares these replicas on the devices.
         rows: Any = np.asarray(jax.random.key_data(leaf) if parallel.is_key(leaf) else leaf)
         if all(row.tobytes() == rows[0].tobytes() for row in rows[1:]):
             rows = rows[0, ...]
@@ -78,7 +82,10 @@ def without_device_axes(core: dict[str, Any], extras: dict[str, Any], step: int)
 
 
 def as_they_were(saved: dict[str, Any], layout: Layout, template: Mapping[str, Any]) -> placement.Placement:
-    """Replicates each array of `saved`, unless the script had it otherwise."""
+    """Return a function that puts each array of `saved` back on the devices, as it was before saving.
+
+    Arrays are replicated, except those that `layout` lists as unreplicated or as having one row per device.
+    """
     on_host = [
         leaf
         for name in layout.unreplicated
@@ -103,7 +110,7 @@ def as_they_were(saved: dict[str, Any], layout: Layout, template: Mapping[str, A
 
 
 def unstacked(template: Mapping[str, Any], saved: dict[str, Any]) -> dict[str, Any]:
-    """The template, with only the shapes of one row for each entry that fits in no other way."""
+    """Remove the leading device axis from each template entry that matches the checkpoint only without it."""
 
     def one_row(leaf: Any) -> Any:
         return jax.ShapeDtypeStruct(leaf.shape[1:], leaf.dtype) if capture.is_array(leaf) else leaf
@@ -122,5 +129,5 @@ def _arrays(entry: Any) -> list[Any]:
 
 
 def _is_one_key_each(array: Any) -> bool:
-    """As `jax.random.split(key, devices)` gives, of typed keys or of raw ones."""
+    """Whether this is one PRNG key for each device, typed or raw, as `jax.random.split(key, devices)` returns."""
     return array.ndim == 1 if parallel.is_key(array) else array.dtype == np.uint32 and array.shape[1:] == (2,)

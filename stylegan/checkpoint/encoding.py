@@ -1,7 +1,7 @@
-"""A plain tree as the bytes of a checkpoint file.
+"""Encoding a plain tree as the bytes of a checkpoint file.
 
-dill would copy each array on its way into the pickle and keep the copy in its memo. So it pickles the tree with the
-arrays' bytes out of band, and each array then goes, uncopied, where the pickle has the opcode that asks for it.
+dill would copy each array into the pickle and keep the copy in its memo. To avoid that, the tree is pickled without the
+arrays' bytes. Those are then written, uncopied, at their places between the pickle's opcodes.
 """
 
 import dataclasses
@@ -22,7 +22,7 @@ from stylegan.io.records import ArrayRecord, checksum
 
 
 def encode(tree: dict[str, Any], *, permanent: bool = False) -> Iterator[bytes | memoryview]:
-    """The file, piece by piece."""
+    """Yield the bytes of the file in pieces. A `permanent` checkpoint is marked so that rotation never deletes it."""
     contents = [leaf for _, leaf in trees.leaves(tree) if trees.array_in(leaf) is not None]
     *runs, last_run = _opcodes_around_arrays(tree)
     opcodes_hash, records, position = xxhash.xxh3_64(), [], 0
@@ -62,6 +62,7 @@ class _Pickler(dill.Pickler):
 
 
 def _stand_in(leaf: Any) -> Any:
+    """What is pickled in place of a leaf. For an array, that is a call that rebuilds it from bytes added later."""
     if isinstance(leaf, trees.KeyData):
         return {"__prng_impl__": leaf.impl, "data": _stand_in(leaf.data)}
     if not isinstance(leaf, np.ndarray):
@@ -72,7 +73,7 @@ def _stand_in(leaf: Any) -> Any:
 
 
 def _opcodes_around_arrays(tree: dict[str, Any]) -> list[bytes]:
-    """The pickle's opcodes before the first array, between each two, and after the last."""
+    """Pickle the tree without its arrays' bytes, and split the opcodes at each place where an array's bytes go."""
     buffer = io.BytesIO()
     _Pickler(buffer, protocol=5, buffer_callback=lambda _: False).dump(trees.map_leaves(_stand_in, tree))
     skeleton = buffer.getvalue()

@@ -6,12 +6,13 @@ import errno
 import logging
 import re
 from collections.abc import Callable, Iterator
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from stylegan.checkpoint.decoding import CheckpointFile
 from stylegan.checkpoint.errors import DamagedCheckpointError, ForeignFileError, NewerFormatError
 from stylegan.errors import InputError, cause_of, storage_error
 from stylegan.io.stores import Store
+from stylegan.run_files.names import PROTECTED, SNAPSHOTS
 
 logger = logging.getLogger(__name__)
 
@@ -25,9 +26,6 @@ FILE_NAME = re.compile(
     rf"(?P<prefix>{PREFIX.pattern})_(?:(?P<step>0|[1-9][0-9]*)|(?P<name>{NAME.pattern}))\.pickle"
     r"(?P<set_aside>\.damaged(?:-[0-9]+)?)?"
 )
-PROTECTED = "protected"  # the subfolder for checkpoints that rotation has spared
-SNAPSHOTS = "snapshots"  # the subfolder for files that hold only a generator
-UNSENT = "unsent"  # in a run folder, for saves on their way to checkpoint.dir
 _SNAPSHOT = re.compile(r"ema_(0|[1-9][0-9]*)\.pickle")
 MAX_LISTINGS = 20
 UNKNOWN_STEP = -1
@@ -35,7 +33,10 @@ UNKNOWN_STEP = -1
 
 @dataclasses.dataclass(frozen=True)
 class Entry:
-    """A checkpoint in a folder. A named one whose index cannot be read has an UNKNOWN_STEP."""
+    """A checkpoint file in a folder.
+
+    `step` is UNKNOWN_STEP if the file is saved under a name, such as `best`, and its index cannot be read.
+    """
 
     file_name: str
     step: int
@@ -52,7 +53,7 @@ class Entry:
 
 @dataclasses.dataclass
 class Search(Generic[T]):
-    """The newest good checkpoint and what was read from it, if there is one, and the damaged ones passed over."""
+    """The result of a search: the newest good checkpoint and what was read from it, and the damaged ones skipped."""
 
     found: tuple[Entry, T] | None = None
     damaged: dict[Entry, DamagedCheckpointError] = dataclasses.field(default_factory=dict)
@@ -60,6 +61,10 @@ class Search(Generic[T]):
     def warn_of_damage(self) -> None:
         for error in self.damaged.values():
             logger.warning("%s Skipping it.", error)
+
+
+def run_id_of(tree: dict[str, Any]) -> str | None:
+    return tree["meta"].get("run_id")
 
 
 def snapshot_name(step: int) -> str:
@@ -74,7 +79,10 @@ def open_checkpoint(store: Store, file_name: str) -> Iterator[CheckpointFile]:
 
 @contextlib.contextmanager
 def explaining_read_errors(location: str, advice: str = "") -> Iterator[None]:
-    """Turn an OSError into a message. A file that cannot be read just now is never taken for a damaged one."""
+    """Turn an OSError in the `with` block into an error for the user.
+
+    It is never reported as a damaged checkpoint, since the file may be readable later.
+    """
     try:
         yield
     except FileNotFoundError as error:
@@ -86,7 +94,7 @@ def explaining_read_errors(location: str, advice: str = "") -> Iterator[None]:
 
 
 def despite_rotation(list_and_read: Callable[[], T]) -> T:
-    """Begin again whenever the writer has deleted or replaced a file since it was listed."""
+    """Call `list_and_read`, and retry if the writer deletes or replaces a file between the listing and the read."""
     for _ in range(MAX_LISTINGS - 1):
         try:
             return list_and_read()
@@ -98,7 +106,7 @@ def despite_rotation(list_and_read: Callable[[], T]) -> T:
 
 
 class Folder:
-    """The checkpoints with one prefix. Nothing here writes."""
+    """A read-only view of the checkpoints in a store whose file names have one prefix."""
 
     def __init__(self, store: Store, prefix: str = DEFAULT_PREFIX) -> None:
         if not PREFIX.fullmatch(prefix):
@@ -115,7 +123,7 @@ class Folder:
         return f"{self.prefix}_{step_or_name}.pickle"
 
     def numbered(self) -> list[Entry]:
-        """The checkpoints named for their step, the protected ones too, newest first."""
+        """The checkpoints whose file names are step numbers, including those in `protected/`, newest first."""
         return self._numbered(self.store.names())
 
     def entries(self) -> list[Entry]:
@@ -126,27 +134,36 @@ class Folder:
         return sorted(entries, key=lambda entry: -entry.step)
 
     def snapshots(self) -> list[Entry]:
-        """Oldest first. They can be sampled, but not resumed."""
+        """The files that hold only a generator, oldest first. They can be sampled, but not resumed."""
         names = self.store.names(SNAPSHOTS) if self.prefix == DEFAULT_PREFIX else []
         steps = [int(match[1]) for match in map(_SNAPSHOT.fullmatch, names) if match]
         return [Entry(snapshot_name(step), step, None) for step in sorted(steps)]
 
     def is_foreign(self, file_name: str) -> bool:
+        """Whether another program wrote the file."""
         try:
             with open_checkpoint(self.store, file_name):
                 return False
         except (DamagedCheckpointError, NewerFormatError) as error:
             return isinstance(error, ForeignFileError)
 
+    def is_another_runs(self, file_name: str, run_id: str | None) -> bool:
+        """Whether the file is a readable checkpoint or snapshot whose `meta` has another `run_id`."""
+        try:
+            with open_checkpoint(self.store, file_name) as file:
+                return run_id_of(file.tree) != run_id
+        except (DamagedCheckpointError, NewerFormatError):
+            return False
+
     def set_aside_names(self) -> list[str]:
         return [match[0] for match in self._matches(self.store.names()) if match["set_aside"]]
 
     def search(self, read: Callable[[CheckpointFile], T], step: int | None = None) -> Search[T]:
-        """Try `read` on each checkpoint, or each at one step, from the newest back, until one is not damaged."""
+        """Call `read` on checkpoints, newest first, until one is undamaged. With `step`, try only that step's."""
         return despite_rotation(lambda: self._search_once(read, step))
 
     def newest(self, read: Callable[[CheckpointFile], T]) -> Search[T]:
-        """A search that finds nothing only in a folder that has never been used."""
+        """Search for the newest good checkpoint. Raises if the folder has checkpoints, but all are damaged."""
         search = self.search(read)
         if search.found is None:
             problems = [str(error) for error in search.damaged.values()]
@@ -194,7 +211,7 @@ class Folder:
 
     def _search_once(self, read: Callable[[CheckpointFile], T], step: int | None) -> Search[T]:
         search: Search[T] = Search()
-        # A checkpoint whose step cannot be read may have been the newest, so it must not pass unmentioned.
+        # A checkpoint whose step cannot be read may have been the newest, so try it first and report it.
         for entry in sorted(self.entries(), key=lambda entry: entry.step != UNKNOWN_STEP):
             if step in (None, entry.step):
                 try:

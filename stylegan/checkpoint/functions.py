@@ -33,8 +33,9 @@ def save_checkpoint(
 ) -> str:
     """Write `ckpt_<step>.pickle` atomically, keep the newest `keep`, and return the path.
 
-    The states may be replicated, on the devices or on the host, and lose their device axis. `config` may be a dict, a
-    pydantic model, a dataclass or an argparse Namespace, and is stored as plain data. `pl_mean` is 0 by default.
+    The states may be replicated, on the devices or on the host. They are saved without their device axis. `config` may
+    be a dict, a pydantic model, a dataclass or an argparse Namespace, and is stored as plain data. `pl_mean` is 0 by
+    default.
     Each of `extras` becomes an entry of its own, and may differ between devices, as PRNG keys do.
     """
     meta = dict(extras.pop("meta", None) or {})
@@ -57,12 +58,13 @@ def save_checkpoint(
 def load_checkpoint(
     filename: Location, replicate: bool = True, *, template: Mapping[str, Any] | None = None
 ) -> dict[str, Any]:
-    """Read a checkpoint as a dict, checking every byte.
+    """Read a checkpoint as a dict, and verify the whole file's checksums.
 
     Args:
         filename: A checkpoint, or any other source that `read_checkpoint` takes.
-        replicate: Whether each array outside `config` and `meta` is copied to every device, behind a device axis.
-            What differed between devices goes back to its own, and an EMA that was not replicated stays so.
+        replicate: Whether to copy each array outside `config` and `meta` to every device, with a leading device axis.
+            An array that differed between devices gets each device's own value back. An EMA that was saved
+            unreplicated stays unreplicated.
         template: Objects by entry name, such as `{"state_G": a_train_state}`, replicated or not, or their shapes
             from `jax.eval_shape`. Those entries are checked against them and come back as the same types.
     """
@@ -78,7 +80,7 @@ def load_checkpoint(
 def get_latest_checkpoint(ckpt_dir: Location) -> str | None:
     """The path of the good checkpoint with the highest step, or None if the folder has never been used.
 
-    Damaged files are named in a warning and passed over. If there is no other kind, that is an error.
+    Damaged files are skipped with a warning. It raises if all the checkpoints are damaged.
     """
     folder = Folder(stores.store_at(ckpt_dir))
     with explaining_read_errors(os.fspath(ckpt_dir)):

@@ -1,6 +1,7 @@
-"""What follows the pickle in a file: a JSON index and a fixed footer. docs/checkpoint-format.md is the reference."""
+"""The JSON index and fixed footer that follow the pickle in a checkpoint file. See docs/checkpoint-format.md."""
 
 import dataclasses
+import functools
 import json
 import struct
 from typing import Any
@@ -17,7 +18,10 @@ FOOTER = struct.Struct(f"<{FOOTER_FIELDS.size}sQ8s")  # those fields, their chec
 
 @dataclasses.dataclass(frozen=True)
 class Index:
-    """The whole checkpoint, with a record in place of each array."""
+    """A checkpoint file's index: its whole tree, with each array replaced by its type, shape, offset and checksum.
+
+    Readers share one parsed index, so `tree` must not be changed.
+    """
 
     tree: dict[str, Any]
     pickle_size: int
@@ -36,8 +40,9 @@ class Index:
         return text + FOOTER.pack(fields, checksum(fields), MAGIC)
 
     @classmethod
+    @functools.lru_cache(maxsize=16)  # Each rotation opens the same few files several times.
     def parse(cls, text: bytes, pickle_size: int) -> "Index":
-        """Read an index that follows `pickle_size` bytes. Raises ValueError unless all that it claims is possible."""
+        """Parse an index's JSON. Raises ValueError if it is malformed or disagrees with `pickle_size`."""
         try:
             document = json.loads(text)
             tree, opcodes_checksum = from_json(document["tree"]), int(document["opcodes_xxh3"], 16)

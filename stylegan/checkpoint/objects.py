@@ -1,4 +1,4 @@
-"""How each kind of object gives up its state and takes it back."""
+"""How to read the state of each kind of Python object for a save, and how to put it back on a restore."""
 
 import copy
 import dataclasses
@@ -13,12 +13,13 @@ from pathlib import PurePath
 from typing import Any, Literal
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 
 @dataclasses.dataclass(frozen=True)
 class Parts:
-    """An object, one level taken apart."""
+    """An object's state, and the function that restores it from a saved copy. The state may hold other objects."""
 
     state: Any
     # Takes such a state and returns the object with it: the same object if it can change, or else a new one.
@@ -32,7 +33,10 @@ class Parts:
 
 
 def take_apart(value: Any) -> Parts | None:
-    """The parts of anything but an array, a scalar or a built-in container. None if it has no state to be found."""
+    """Split an object into its state and a function that restores it. Returns None if no state can be found.
+
+    Do not pass an array, a scalar or a built-in container.
+    """
     # An object of nnx's can exist only once nnx is imported, and importing it is slow.
     nnx = sys.modules.get("flax.nnx")
 
@@ -42,7 +46,7 @@ def take_apart(value: Any) -> Parts | None:
         return Parts(str(value), type(value))
     if isinstance(value, datetime.date):
         return Parts(value.isoformat(), value.fromisoformat)
-    if _is_code(value):
+    if is_code(value):
         return None
     if hasattr(value, "state_dict") and hasattr(value, "load_state_dict"):
         return Parts(value.state_dict(), _in_place(value, value.load_state_dict), "free")
@@ -90,7 +94,7 @@ def _dict_like(model: dict[Any, Any], state: dict[Any, Any]) -> dict[Any, Any]:
 
 
 def _pytree_node(node: Any) -> Parts:
-    """A TrainState, a named tuple or the like, as a dict by field name. Its static fields stay with the template."""
+    """Split a pytree node, such as a TrainState, into a dict by field name. Its static fields are not saved."""
     keyed, structure = jax.tree.flatten_with_path(node, is_leaf=lambda path, _: bool(path), is_leaf_takes_path=True)
     state = {_key_name(key): child for (key,), child in keyed}
     return Parts(state, lambda saved: jax.tree.unflatten(structure, [saved[name] for name in state]), "fields")
@@ -105,18 +109,21 @@ def _is_frozen(value: Any) -> bool:
 
 
 def _is_all_attributes(value: Any) -> bool:
-    """Whether its attributes are all there is to an object. A base class written in C keeps state out of sight."""
+    """Whether an object's attributes hold all its state. False if a base class written in C may hold more."""
     bases = set(type(value).__mro__) - {object, types.SimpleNamespace}
     has_hidden_state = any(inspect.isbuiltin(vars(base).get("__new__")) for base in bases)
     return not has_hidden_state and (hasattr(value, "__dict__") or hasattr(value, "__slots__"))
 
 
-def _is_code(value: Any) -> bool:
+def is_code(value: Any) -> bool:
+    """Whether this is a function, a class, a dtype or a module. Those belong to the program, and are never saved."""
     if isinstance(value, tuple) and value:
-        return all(map(_is_code, value))  # An optax optimiser is a tuple of functions.
+        return all(map(is_code, value))  # An optax optimiser is a tuple of functions.
     if jax.tree_util.is_tree_node(type(value)):
         return False
     wrapper = isinstance(value, functools.partial) or (callable(value) and hasattr(value, "__wrapped__"))
+    if isinstance(value, np.ufunc | jnp.ufunc | np.dtype):
+        return True
     return wrapper or inspect.isroutine(value) or inspect.isclass(value) or inspect.ismodule(value)
 
 
@@ -124,7 +131,7 @@ def _attributes(value: Any) -> dict[str, Any]:
     """An object's attributes and slots, without its functions: a file never holds code."""
     state: Any = object.__getstate__(value)
     in_dict, in_slots = state if isinstance(state, tuple) else (state, None)
-    return {name: child for name, child in {**(in_dict or {}), **(in_slots or {})}.items() if not _is_code(child)}
+    return {name: child for name, child in {**(in_dict or {}), **(in_slots or {})}.items() if not is_code(child)}
 
 
 def _set_attributes(value: Any, attributes: dict[str, Any]) -> Any:

@@ -1,6 +1,7 @@
-"""Saving to a place that may stall or fail: each file goes to a local folder first, and a thread sends it on."""
+"""Saving to storage that may stall or fail: each file is written locally first, and a thread then uploads it."""
 
 import contextlib
+import functools
 import logging
 import threading
 import time
@@ -13,6 +14,7 @@ from stylegan.checkpoint.folder import Entry, Folder
 from stylegan.checkpoint.retention import Policy, Retention
 from stylegan.errors import StyleGANError, cause_of
 from stylegan.io.stores import Pieces, Store, pieces_of
+from stylegan.run_files.names import PROTECTED
 
 logger = logging.getLogger(__name__)
 
@@ -24,12 +26,13 @@ Preamble = Callable[[Store], Iterator[None]]
 
 
 class Outbox(Retention):
-    """The `Retention` of a remote folder, whose new files wait in a local one.
+    """Writes checkpoints to a local folder, and sends them to a remote folder on a background thread.
 
-    Each folder rotates by itself, so nothing leaves the remote one before what replaces it has arrived.
+    The two folders rotate separately, so a remote checkpoint is deleted only after a newer one has arrived there.
 
     Args:
-        timeout: How long to wait for a sign that sending moves on.
+        preamble: Sends the run's metrics and previews, which must arrive before the checkpoint itself.
+        timeout: Seconds without progress after which waiting for the sender is given up.
     """
 
     def __init__(self, remote: Store, local: Store, policy: Policy, preamble: Preamble, timeout: float) -> None:
@@ -42,8 +45,11 @@ class Outbox(Retention):
         self._asked = self._tried = 0  # Requests to send are numbered.
         self._failure: Exception | None = None  # of the last try
 
-    def catch_up(self) -> None:
-        """Send what an earlier start left, unless the run has gone further elsewhere since."""
+    def catch_up(self, going_back_to: int | None = None) -> None:
+        """Send the checkpoints that an earlier launch left unsent, unless the remote folder has a later step.
+
+        Rotation keeps the checkpoint of the step `going_back_to` while they arrive.
+        """
         local = self._local.folder
         if local.entries():
             self._local.adopt(search := local.search(CheckpointFile.verify))
@@ -52,13 +58,27 @@ class Outbox(Retention):
                 logger.info("Sending the checkpoints in %s to %s.", local.store.root, self._store.root)
             else:
                 self._local.start_over()
-        self._send_all()
+        spared = [self.folder.file_name(going_back_to)] if going_back_to else []
+        self.in_use = {*spared, *(f"{PROTECTED}/{name}" for name in spared)}
+        try:
+            self._send_all()
+        finally:
+            self.in_use = set()
 
     def add(self, file_name: str, tree: dict[str, Any]) -> None:
+        def write_locally() -> None:
+            self._local.claim()
+            self._local.add(file_name, tree)
+
+        self._write(write_locally, functools.partial(super().add, file_name, tree))
+
+    def add_snapshot(self, tree: dict[str, Any]) -> None:
+        self._write(functools.partial(self._local.add_snapshot, tree), functools.partial(super().add_snapshot, tree))
+
+    def _write(self, locally: Callable[[], None], remotely: Callable[[], None]) -> None:
         try:
             with self._local_lock:
-                self._local.claim()
-                self._local.add(file_name, tree)
+                locally()
         except OSError:
             # The local folder is full, but the remote one may not be.
             if not self._remote_lock.acquire(timeout=self._timeout):
@@ -66,29 +86,24 @@ class Outbox(Retention):
             try:
                 self._owes_preamble = True
                 self._send_all()
-                super().add(file_name, tree)
+                remotely()
             finally:
                 self._remote_lock.release()
         else:
             self._ask()
 
-    def add_snapshot(self, step: int, pieces: Pieces) -> None:
-        with self._local_lock:
-            self._local.add_snapshot(step, pieces)
-        self._ask()
-
     def send_preamble(self) -> None:
-        """In the background, without waiting for a checkpoint to go with it."""
+        """Ask the background thread to send the run's metrics and previews, even if no checkpoint is waiting."""
         self._owes_preamble = True
         self._ask()
 
     def poll(self) -> None:
-        """Raise a failure that no later try will mend."""
+        """Raise the sending thread's last failure, unless it is a storage failure, which a retry may overcome."""
         if self._failure and not isinstance(self._failure, OSError):
             raise self._failure
 
     def flush(self) -> None:
-        """Wait until all is sent, for as long as the sending moves on. Raises OSError if it fails."""
+        """Wait until everything is sent. Raises OSError if sending fails, or makes no progress for `timeout`."""
         request = self._ask()
         self._progress()
         with self._changed:
@@ -101,15 +116,20 @@ class Outbox(Retention):
                 raise self._failure
 
     def release(self) -> None:
-        """Even a run that has failed sends what it can, since its machine may not come back."""
-        if self._tried < self._asked and not self._failure:
-            with contextlib.suppress(OSError, StyleGANError):
-                self.flush()
-        with self._changed:
-            self._sender = None
-            self._changed.notify_all()
-        self._local.release()
-        super().release()
+        """Send the files that are still waiting, and release both folders' locks.
+
+        It sends them even after a failed run, since the machine may be about to be lost.
+        """
+        try:
+            if self._tried < self._asked and not self._failure:
+                with contextlib.suppress(OSError, StyleGANError):
+                    self.flush()
+        finally:
+            with self._changed:
+                self._sender = None
+                self._changed.notify_all()
+            self._local.release()
+            super().release()
 
     def _ask(self) -> int:
         with self._changed:
@@ -150,59 +170,59 @@ class Outbox(Retention):
 
     def _send_all(self) -> None:
         local = self._local.folder
-        with contextlib.ExitStack() as stack:
-            # An open file outlasts local rotation, and the preamble that follows covers all of these.
-            with self._local_lock:
-                checkpoints = self._opened(local.entries()[::-1], stack)
-                snapshots = self._opened(local.snapshots(), stack)
-            if checkpoints or self._owes_preamble:
-                for _ in self._preamble(self._store):
-                    self._progress()
-                self._owes_preamble = False
-            for entry, file in checkpoints.items():
-                if self._is_whole(entry, file):
-                    self.receive(entry.base_name, entry.step, self._pieces(file))
-                    self._remove_local(entry, file)
-            for entry, file in snapshots.items():
-                if self._is_whole(entry, file):
-                    super().add_snapshot(entry.step, self._pieces(file))
-                    self._remove_local(entry, file)
-
-    def _opened(self, entries: list[Entry], stack: contextlib.ExitStack) -> dict[Entry, CheckpointFile]:
-        files = {}
-        for entry in entries:
-            try:
-                files[entry] = stack.enter_context(self._local.folder.open(entry))
-            except DamagedCheckpointError as error:
-                self._local.set_aside(entry, error)
-        return files
-
-    def _is_whole(self, entry: Entry, file: CheckpointFile) -> bool:
-        try:
-            file.verify()
-        except DamagedCheckpointError as error:
-            with self._local_lock, contextlib.suppress(FileNotFoundError):
-                self._local.set_aside(entry, error)
-            return False
-        return True
-
-    def _remove_local(self, sent: Entry, file: CheckpointFile) -> None:
-        """Rotation may have moved the file since, and a save may have replaced it."""
-        local = self._local.folder
         with self._local_lock:
-            for entry in (*local.entries(), *local.snapshots()):
-                if entry.base_name == sent.base_name:
-                    with contextlib.suppress(DamagedCheckpointError), local.open(entry) as present:
-                        if present.index == file.index:
-                            local.store.delete(entry.file_name)
+            if self._local.is_claimed:
+                self._local.rotate()  # The last try may have kept files from being rotated.
+            checkpoints, snapshots = local.entries()[::-1], local.snapshots()
+            self._local.in_use = {entry.file_name for entry in checkpoints + snapshots}
+        try:
+            if checkpoints or self._owes_preamble:
+                self._send_preamble()
+            for entry in checkpoints:
+                self._send(entry, functools.partial(self.receive, entry.base_name))
+            for entry in snapshots:
+                self._send(entry, self.receive_snapshot)
+        finally:
+            self._local.in_use = set()
 
-    def _pieces(self, file: CheckpointFile) -> Iterator[bytes]:
+    def _send_preamble(self) -> None:
+        self._owes_preamble = False  # before the sending, so that a request made meanwhile is not lost
+        try:
+            for _ in self._preamble(self._store):
+                self._progress()
+        except BaseException:
+            self._owes_preamble = True
+            raise
+
+    def _send(self, entry: Entry, receive: Callable[[dict[str, Any], Pieces], None]) -> None:
+        """Verify and send one local file, and then delete it, unless a new save has replaced it meanwhile."""
+        local = self._local.folder
+        try:
+            with local.open(entry) as file:
+                file.verify()
+                receive(file.tree, self._pieces(file, threading.current_thread()))
+        except DamagedCheckpointError as error:
+            with self._local_lock:
+                self._local.set_aside(entry, error)
+            return
+        with self._local_lock, contextlib.suppress(DamagedCheckpointError):
+            with local.open(entry) as present:
+                is_sent = present.index == file.index
+            if is_sent:
+                local.store.delete(entry.file_name)
+
+    def _pieces(self, file: CheckpointFile, sender: threading.Thread) -> Iterator[bytes]:
         for piece in pieces_of(file.raw):
-            self._progress()
+            self._progress(sender)
             yield piece
-        self._progress()
+        self._progress(sender)
 
-    def _progress(self) -> None:
-        if threading.current_thread().name == _SENDER and threading.current_thread() is not self._sender:
+    def _progress(self, sender: threading.Thread | None = None) -> None:
+        """Reset the timeout, since sending has made progress.
+
+        Raises in a sending thread that is still running after `release`, because that thread no longer has the lock.
+        """
+        sender = sender or threading.current_thread()
+        if sender.name == _SENDER and sender is not self._sender:
             raise StyleGANError("The folder has been released.")
         self._last_progress = time.monotonic()

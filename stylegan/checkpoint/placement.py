@@ -15,7 +15,10 @@ Placement = Callable[[Any, Any], Any]
 
 
 def as_numpy(leaf: Any, model: Any) -> Any:
-    """Start no JAX backend unless the template has a key: other keys come as their data."""
+    """Return a restored leaf as NumPy, so that JAX need not start.
+
+    A PRNG key is returned as its raw data, unless `model`, the template's leaf, is itself a key.
+    """
     return leaf.data if isinstance(leaf, KeyData) and not parallel.is_key(model) else on_host(leaf, model)
 
 
@@ -32,7 +35,7 @@ def on_each_device(leaf: Any, model: Any) -> Any:
 
 
 def like_template(leaf: Any, model: Any) -> Any:
-    """Put each array where the one that it replaces is."""
+    """Put a restored array on the same devices as `model`, the template's array that it replaces."""
     leaf = on_host(leaf, model)
     if leaf is model:
         return leaf

@@ -30,7 +30,7 @@ class Registry:
         self.objects.update(objects)
 
     def beside(self, entries: Mapping[str, Any]) -> dict[str, Any]:
-        """The registered objects together with one save's further entries."""
+        """Merge the registered objects with the extra `entries` of one save. Raises if a name is in both."""
         check_names(entries)
         if clashes := [name for name in entries if name in self.objects]:
             raise InputError(
@@ -40,7 +40,7 @@ class Registry:
         return {**self.objects, **entries}
 
     def put_back(self, restored: Mapping[str, Any]) -> None:
-        """Fill the caller's own dicts and lists, and hold the new value of whatever cannot be changed."""
+        """Store restored values in the registry. Dicts and lists are updated in place, and others are replaced."""
         for name, value in restored.items():
             current = self.objects[name]
             if value is current:

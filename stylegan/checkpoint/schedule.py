@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 
 RETRY_SECONDS = 30
-_LONGEST_HURRIED_SECONDS = 600
+_LONGEST_SOONER_SECONDS = 600
 
 
 class Schedule:
@@ -15,23 +15,23 @@ class Schedule:
         self.restart(0)
 
     def restart(self, step: int) -> None:
-        """Count from a step that has just been saved or restored."""
+        """Restart the wait for the next save, after `step` was saved or restored."""
         self._step = step
         self._early *= 2
         self._deadline = self._clock() + min(self._early, self._interval)
 
-    def hurry(self, seconds: float) -> None:
+    def save_sooner(self, seconds: float) -> None:
         self._early = seconds
         self._deadline = min(self._deadline, self._clock() + seconds)
 
     @property
-    def is_hurried(self) -> bool:
-        return self._early < min(self._interval, _LONGEST_HURRIED_SECONDS)
+    def saves_sooner(self) -> bool:
+        return self._early < min(self._interval, _LONGEST_SOONER_SECONDS)
 
     def retry_soon(self) -> None:
         self._deadline = min(self._deadline, self._clock() + RETRY_SECONDS)
 
     def due(self, step: int) -> bool:
-        # A multiple that has been passed counts too, for a loop that takes several steps between two questions.
+        # A multiple that has been passed counts too, for a loop that takes several steps between two calls.
         reached_multiple = any(step // period > self._step // period for period in self._periods)
         return reached_multiple or self._clock() >= self._deadline

@@ -13,7 +13,10 @@ from stylegan.io.stores import Location
 
 
 def summarize_folder(source: str, *, verify: bool) -> dict[str, Any] | None:
-    """A row for each checkpoint and snapshot, or None for no folder. Without `verify`, only indexes are read."""
+    """Describe each checkpoint and snapshot in a folder. Returns None if `source` is not a folder.
+
+    Without `verify`, only the files' indexes are read.
+    """
     if pinned(source) or not (folder := folder_at(source)):
         return None
     rows = despite_rotation(lambda: [_row(folder, entry, verify) for entry in folder.entries()])
@@ -26,7 +29,7 @@ def summarize_folder(source: str, *, verify: bool) -> dict[str, Any] | None:
 
 @dataclasses.dataclass(frozen=True)
 class Kept:
-    """A file of a run. Any can be sampled, as `RUN:STEP`."""
+    """A checkpoint or a snapshot that a run has kept. Either can be sampled, as `RUN:STEP`."""
 
     file_name: str
     step: int | None  # None if it cannot be read
@@ -34,7 +37,10 @@ class Kept:
 
 
 def kept_in(source: Location) -> list[Kept]:
-    """What a run or a folder of checkpoints holds, newest first. It reads no array, and gives [] for anything else."""
+    """List the checkpoints and snapshots of a run or a checkpoint folder, newest first, without reading any array.
+
+    Returns [] if `source` is not a folder.
+    """
     with explaining_read_errors(os.fspath(source)):
         if pinned(source) or not (folder := folder_at(source)):
             return []

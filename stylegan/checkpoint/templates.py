@@ -1,4 +1,4 @@
-"""From a plain tree back to live objects: first check it against a template, then rebuild."""
+"""The second half of a restore: check a saved tree against a template, then rebuild it as the template's types."""
 
 import functools
 from collections.abc import Iterator, Mapping
@@ -40,7 +40,7 @@ def mismatches(template: Mapping[str, Any], saved: dict[str, Any], selection: Se
 def rebuild_entries(
     template: Mapping[str, Any], saved: dict[str, Any], selection: Selection, place: Placement
 ) -> dict[str, Any]:
-    """Each saved entry in the form of its template, which `check` has passed, or plain if it has none."""
+    """Rebuild each saved entry as its template's type, or as a plain tree if it has none. Call `check` first."""
     return {
         name: _rebuild(template.get(name, ABSENT), entry, name, selection, as_numpy if name in DESCRIPTIONS else place)
         for name, entry in saved.items()
@@ -48,7 +48,10 @@ def rebuild_entries(
 
 
 def _mismatches(model: Any, saved: Any, path: str, selection: Selection, *, strict: bool) -> Iterator[str]:
-    """How `saved` differs from `model`. Unless `strict`, arrays and containers may have any shape and length."""
+    """Yield a message for each way in which `saved` does not fit the template `model`.
+
+    Unless `strict`, arrays and containers may have any shape and length.
+    """
     if saved is ABSENT:
         if not _is_left_out(model, path, selection):
             yield f"missing from the checkpoint: {path}"
@@ -57,6 +60,9 @@ def _mismatches(model: Any, saved: Any, path: str, selection: Selection, *, stri
             yield _unlike(model, saved, path)
     elif type(model) in CONTAINERS:
         yield from _child_mismatches(model, saved, path, selection, strict=strict and not _is_data(model))
+    elif objects.is_code(model):
+        if strict and saved is not None:
+            yield _unlike(model, saved, path)
     elif parts := _parts(model):
         if parts.fit == "at least" and type(saved) is dict:
             saved = {name: child for name, child in saved.items() if name in parts.state}
@@ -103,7 +109,7 @@ def _describe(value: Any) -> str:
 
 
 def _rebuild(model: Any, saved: Any, path: str, selection: Selection, place: Placement) -> Any:
-    """`saved` in the form of `model`. Whatever the selection leaves out keeps the model's value."""
+    """Rebuild `saved` with the types of the template `model`. What the selection leaves out keeps `model`'s value."""
     if parts := _parts(model):
         return parts.assemble(_rebuild(parts.state, saved, path, selection, place))
     if saved is ABSENT and type(model) in CONTAINERS:
@@ -124,6 +130,8 @@ def _rebuild(model: Any, saved: Any, path: str, selection: Selection, place: Pla
 
 
 def _rebuild_leaf(model: Any, saved: Any, place: Placement) -> Any:
+    if saved is None and objects.is_code(model):
+        return model
     if saved is ABSENT:
         if isinstance(model, np.ndarray | jax.Array):
             return place(model, model)
@@ -134,7 +142,7 @@ def _rebuild_leaf(model: Any, saved: Any, place: Placement) -> Any:
 
 
 def _is_left_out(model: Any, path: str, selection: Selection) -> bool:
-    """Whether the selection is why the checkpoint has nothing here."""
+    """Whether `only` or `ignore` excludes all of `model`, so that its absence from the checkpoint is no mismatch."""
     if parts := _parts(model):
         return _is_left_out(parts.state, path, selection)
     if type(model) in CONTAINERS and model:
@@ -148,7 +156,10 @@ def _is_array(model: Any) -> bool:
 
 
 def _is_data(model: Any) -> bool:
-    """Whether this holds no array or object. Such data, a history or a table of counts, may have any length."""
+    """Whether the template `model` is plain data, with no array or object.
+
+    A saved value of that kind, such as a list of past losses, need not have the template's length.
+    """
     return all(type(leaf) in (*trees.SCALARS, set, frozenset) for _, leaf in trees.leaves(model))
 
 

@@ -1,4 +1,4 @@
-"""Which of a run's snapshots stay, when there is room for only a few."""
+"""Choosing which snapshots or previews stay, when there is room for only a few."""
 
 from collections.abc import Iterable
 
@@ -7,7 +7,7 @@ _GROWTH = 0.75
 
 
 def thinned(steps: Iterable[int], count: int) -> list[int]:
-    """At most `count` of the steps, in order: the oldest, the newest, and others that are denser near the newest."""
+    """Choose at most `count` steps to keep, in order: the oldest, the newest, and others, denser near the newest."""
     kept = sorted(steps)
 
     def gap_without(index: int) -> float:

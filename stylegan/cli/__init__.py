@@ -1,4 +1,4 @@
-"""The `stylegan` command: flags and printing only, a file a subcommand."""
+"""The `stylegan` command: flags and printing only, with one file for each subcommand."""
 
 import atexit
 import difflib
@@ -8,6 +8,7 @@ import io
 import os
 import sys
 
+from stylegan import code_identity
 from stylegan.console import console, showing_notices
 from stylegan.errors import InputError, StyleGANError
 
@@ -16,11 +17,12 @@ COMMANDS = {
     "generate": "Make images with a trained generator.",
     "mix": "Make a table of style mixtures.",
     "interpolate": "Make a looping video of a walk between seeds.",
-    "project": "Find the styles that reproduce a photo.",
+    "project": "Find the styles that reproduce a photo, and tune the generator to it.",
+    "directions": "Show the principal edit directions, or find one from examples.",
     "explore": "Choose seeds and snapshots, and steer images, in a browser.",
-    "evaluate": "Score a generator, or a set of images: FID, KID, precision and recall.",
+    "evaluate": "Score a generator or a set of images, and check for copies of the training images.",
     "compare": "Set runs side by side on one page.",
-    "export": "Write a network as safetensors or for Orbax.",
+    "export": "Write a network for other programs, or for the Hugging Face hub.",
     "prepare": "Convert images to a data set zip.",
     "inspect": "List a run's checkpoints, or show one.",
     "doctor": "Check and time this machine.",
@@ -32,8 +34,9 @@ def main(arguments: list[str] | None = None) -> int:
     name, *flags = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
     if arguments is None:
         _use_utf8()
-        gc.set_threshold(50_000)  # Importing and tracing make millions of objects that last.
-        atexit.register(gc.freeze)  # Nor need they be gone through on the way out.
+        code_identity.note_start()
+        gc.set_threshold(50_000)  # Importing and tracing make millions of long-lived objects, so collect rarely.
+        atexit.register(gc.freeze)  # This spares the last collection at exit.
     _open_closed_streams()
     try:
         with showing_notices():
@@ -50,14 +53,14 @@ def main(arguments: list[str] | None = None) -> int:
     except KeyboardInterrupt:
         return 130
     except BrokenPipeError:
-        # As after `| head`. Python would report it once more when it flushes on the way out.
+        # The reader has gone, as `| head` does. Python would report that again when it flushes at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
     return 0
 
 
 def _use_utf8() -> None:
-    """In an ASCII locale Python cannot open a path with an accent, and only a new start can change that."""
+    """Restart Python in UTF-8 mode if the locale is ASCII, in which it cannot open a path with an accent."""
     if sys.getfilesystemencoding() == "ascii" and os.environ.get("PYTHONUTF8") != "1":
         os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], os.environ | {"PYTHONUTF8": "1"})
     if isinstance(sys.stdout, io.TextIOWrapper):
@@ -65,7 +68,7 @@ def _use_utf8() -> None:
 
 
 def _open_closed_streams() -> None:
-    """After `>&-` or `2>&-`, the next file to be opened would take the stream's number, and get what is printed."""
+    """Reopen closed standard streams. Otherwise the next file opened would take the descriptor and get the output."""
     for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
         if getattr(sys, name) is None:
             setattr(sys, name, open(os.devnull, mode))  # noqa: PTH123, SIM115

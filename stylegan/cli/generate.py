@@ -1,11 +1,13 @@
-"""`stylegan generate`"""
+"""`stylegan generate`: make images, as PNG files, as one grid or as a labelled data set."""
 
+from pathlib import Path
 from typing import Literal
 
 from stylegan.cli.sampling import (
     ClassFlag,
     check_positive,
     open_generator,
+    parse_edits,
     parse_ranges,
     parse_styles,
     writable_folder,
@@ -14,6 +16,7 @@ from stylegan.cli.sampling import (
 from stylegan.config.schema import Precision
 from stylegan.console import console
 from stylegan.errors import InputError
+from stylegan.locations import expand_home
 
 
 def generate(
@@ -34,6 +37,7 @@ def generate(
     edit_styles: str | None = None,
     captions: bool = False,
     scale: int | None = None,
+    dataset: str | None = None,
 ) -> None:
     """Make images with the moving average of a trained generator.
 
@@ -44,17 +48,19 @@ def generate(
         label: A class's name or number, or a vector as in 0.5,0.5. By default, each seed picks one of the data's.
         class_mean: Truncate toward the mean of the image's own class.
         noise_mode: The stored noise, noise drawn from each seed, or none.
-        projected_w: Draw the styles in this .npz or .npy file, such as `stylegan project` writes, in place of seeds.
+        projected_w: Draw the styles in this .npz, .npy or .pt file, as from `stylegan project`, in place of seeds.
         grid: Write one picture, grid.png, in place of a file an image.
         outdir: The folder to write to.
         precision: auto is that of the network's training, but float32 on a CPU.
         trunc_cutoff: Truncate only so many styles, from the coarsest. By default all.
         mix_seed: Take some styles of every image from this seed.
         mix_styles: Those styles, as in 0-3. By default the first half, and at most 0-6.
-        edit: Principal directions to move along, each with an amount in standard deviations, as in 0:1.5,3:-2.
+        edit: Directions to move along, each a number or a file, with an amount in standard deviations, as in
+            0:1.5,smile.npz:-2.
         edit_styles: The styles to move. By default all.
         captions: Write the seed and the class below each image of the grid.
         scale: Enlarge each pixel this many times. By default 1, or enough for the captions.
+        dataset: Write the images with their labels to this .zip or .npz, which training reads, in place of PNG files.
     """
     is_for_seeds = label is not None or trunc != 1 or trunc_cutoff is not None or class_mean
     if projected_w is not None and (seeds is not None or (is_for_seeds and mix_seed is None)):
@@ -62,20 +68,32 @@ def generate(
     _check_needed("--mix-styles", mix_styles is not None, "--mix-seed", mix_seed is not None)
     _check_needed("--edit-styles", edit_styles is not None, "--edit", edit is not None)
     _check_needed("--captions", captions, "--grid", grid)
+    if dataset is not None and (grid or scale is not None or projected_w is not None):
+        raise InputError("--dataset holds the seeds' images as they are. Leave out --grid, --scale and --projected-w.")
     check_positive(scale=scale)
     numbers = parse_ranges("--seeds", "0-63" if seeds is None else seeds)
     mixing = mix_seed, parse_styles("--mix-styles", mix_styles)
-    editing = _parse_edit(edit), parse_styles("--edit-styles", edit_styles)
-    folder = writable_folder(outdir, *["grid.png"] * grid)
+    editing = parse_edits("--edit", edit), parse_styles("--edit-styles", edit_styles)
+    file = None if dataset is None else Path(expand_home(dataset))
+    folder = writable_folder(file.parent, file.name) if file else writable_folder(outdir, *["grid.png"] * grid)
 
     from stylegan.data.phrases import counted
     from stylegan.inference.generator import model_of
-    from stylegan.inference.projected import read_projected
+    from stylegan.inference.sample_sets import check_destination, samples_of, write_samples
     from stylegan.inference.steering import Steering
+    from stylegan.inference.style_files import read_projected
     from stylegan.inference.writing import checked_scale, collect, write_each, write_grid
 
     steering = Steering(label, trunc, trunc_cutoff, class_mean, *mixing, *editing)
+    if file:
+        check_destination(file)
     generator = open_generator(network, precision)
+    if file:
+        samples = samples_of(generator, steering, numbers, noise_mode)
+        with writing_in(folder):
+            write_samples(file, samples)
+        console.print(f"Wrote {counted(len(numbers), 'image')} to {file}.")
+        return
 
     def record(seeds: list[int]) -> dict[str, str]:
         return steering.record(generator, network, seeds, noise_mode)
@@ -94,8 +112,8 @@ def generate(
 
     with writing_in(folder):
         if grid:
-            file = folder / "grid.png", record(numbers)
-            write_grid(file, collect(batches, count), scale, list(lines) if captions else None)
+            picture = folder / "grid.png", record(numbers)
+            write_grid(picture, collect(batches, count), scale, list(lines) if captions else None)
         else:
             write_each(files, batches, count, scale)
     console.print(f"Wrote {counted(count, 'image')} to {folder / 'grid.png' if grid else folder}.")
@@ -104,11 +122,3 @@ def generate(
 def _check_needed(flag: str, is_given: bool, other: str, has_other: bool) -> None:
     if is_given and not has_other:
         raise InputError(f"{flag} means nothing without {other}. Add that, or leave it out.")
-
-
-def _parse_edit(text: str | None) -> list[tuple[int, float]]:
-    try:
-        pairs = [part.split(":") for part in ([] if text is None else text.split(","))]
-        return [(int(direction), float(amount)) for direction, amount in pairs]
-    except ValueError:
-        raise InputError(f"--edit is {text!r}. Give each direction with its amount, as in 0:1.5,3:-2.") from None

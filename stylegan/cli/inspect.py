@@ -21,6 +21,7 @@ def inspect(network: tyro.conf.Positional[str], verify: bool = False, json: bool
     from stylegan.interop.summary import summarize
 
     summary = _printable(with_scores(summarize(network, verify=verify), network))
+    summary.get("dataset", {}).pop("sketch", None)  # kilobytes of hashes
     if json:
         print(dumps(summary, indent=2))
     elif "checkpoints" in summary:
@@ -93,7 +94,7 @@ def _size(count: int | None) -> str:
 
 
 def _printable(value: Any) -> Any:
-    """`value` in the types that JSON has. A config may hold any that a checkpoint can."""
+    """Convert `value` recursively to JSON's types. A stored config may hold others, such as arrays and sets."""
     if hasattr(value, "tolist"):
         value = value.tolist()
     if isinstance(value, dict):

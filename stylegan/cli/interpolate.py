@@ -6,7 +6,16 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TypeVar
 
-from stylegan.cli.sampling import ClassFlag, check_positive, open_generator, parse_ranges, writable_folder, writing_in
+from stylegan.cli.sampling import (
+    ClassFlag,
+    check_positive,
+    open_generator,
+    parse_edits,
+    parse_ranges,
+    parse_styles,
+    writable_folder,
+    writing_in,
+)
 from stylegan.config.schema import Precision
 from stylegan.console import console, progress
 from stylegan.errors import InputError
@@ -31,6 +40,9 @@ def interpolate(
     classes: str | None = None,
     projected_w: tuple[str, ...] = (),
     frames: str | None = None,
+    edit: str | None = None,
+    sweep: str | None = None,
+    edit_styles: str | None = None,
 ) -> None:
     """Make a looping video that moves smoothly from each keyframe to the next.
 
@@ -45,11 +57,14 @@ def interpolate(
         trunc: Truncation. Below 1, images are more typical and less varied.
         label: A class's name or number, or a vector as in 0.5,0.5. By default, each seed picks one of the data's.
         class_mean: Truncate toward the mean of the keyframe's own class.
-        precision: auto is float32 on a CPU and half precision elsewhere.
+        precision: auto is that of the network's training, but float32 on a CPU.
         trunc_cutoff: Truncate only so many styles, from the coarsest. By default all.
         classes: A class for each seed, by name or number, as in bag,sneaker,3.
         projected_w: Files of styles, such as `stylegan project` writes. They are keyframes before the seeds'.
         frames: A folder to write each frame to, as frame00000.png and so on, with or without --output.
+        edit: Directions to move every keyframe along, each with an amount, as in 0:1.5,smile.npz:-2.
+        sweep: Directions with amounts, as for --edit. Each keyframe becomes two: moved backward, then forward.
+        edit_styles: The styles that --edit and --sweep move. By default all.
     """
     numbers, (columns, rows) = [] if seeds is None else parse_ranges("--seeds", seeds), _parse_grid(grid)
     if not (numbers or projected_w):
@@ -57,6 +72,10 @@ def interpolate(
     if not numbers and (label is not None or trunc != 1 or trunc_cutoff is not None or class_mean):
         raise InputError("--projected-w gives the styles. Leave out --class and the flags of truncation.")
     labels = _labels(label, classes, len(numbers))
+    if edit_styles is not None and edit is None and sweep is None:
+        raise InputError("--edit-styles means nothing without --edit or --sweep. Add one, or leave it out.")
+    edits, swept = parse_edits("--edit", edit), parse_edits("--sweep", sweep)
+    moved = parse_styles("--edit-styles", edit_styles)
     check_positive(w_frames=w_frames, fps=fps, scale=scale)
     if output is None and frames is None:
         raise InputError("Give a video as --output, a folder as --frames, or both.")
@@ -66,8 +85,8 @@ def interpolate(
     import numpy as np
 
     from stylegan.inference.interpolation import walk
-    from stylegan.inference.projected import read_projected
     from stylegan.inference.steering import Steering
+    from stylegan.inference.style_files import read_projected
     from stylegan.inference.video import Video
     from stylegan.inference.writing import checked_scale, writing_frames
 
@@ -76,17 +95,24 @@ def interpolate(
     video = video_file and Video.plan(video_file, rows * height, columns * width, scale, fps)
     frame_scale = checked_scale(scale, columns * rows, generator.image_shape)
     w = [read_projected(name, generator.num_styles, generator.w_dim) for name in projected_w]
-    _check_keyframes(len(numbers) + sum(map(len, w)), columns * rows, grid)
+    _check_keyframes(len(numbers) + sum(map(len, w)), columns * rows, 1 if swept else 2, grid)
     if numbers:
         w.append(generator.w(numbers, trunc=trunc, trunc_cutoff=trunc_cutoff, label=labels, class_mean=class_mean))
-    keyframes = np.concatenate(w).reshape(columns * rows, -1, generator.num_styles, generator.w_dim).swapaxes(0, 1)
+    ends = [
+        [*edits, *((direction, sign * amount) for direction, amount in swept)] for sign in (-1, 1)[: 1 + bool(swept)]
+    ]
+    edited = [Steering(edit=end, edit_styles=moved).of_styles(generator, np.concatenate(w)) for end in ends]
+    keyframes = (
+        np.stack(edited, axis=1).reshape(columns * rows, -1, generator.num_styles, generator.w_dim).swapaxes(0, 1)
+    )
     if (count := len(keyframes) * w_frames) > _MOST_FRAMES:
         raise InputError(f"That is {count:,} frames, and the most is {_MOST_FRAMES:,}. Lower --w-frames.")
 
     with progress("Rendering", count) as advance:
         pictures = walk(generator, keyframes, w_frames, columns, advance)
         if frames_folder:
-            record = Steering(classes or label, trunc, trunc_cutoff, class_mean).record(generator, network)
+            steering = Steering(classes or label, trunc, trunc_cutoff, class_mean, edit=edits, edit_styles=moved)
+            record = steering.record(generator, network)
             record |= {} if seeds is None else {"keyframes": seeds}
             pictures = _explained(frames_folder, writing_frames(frames_folder, pictures, frame_scale, record))
         if video:
@@ -120,11 +146,13 @@ def _video_file(output: Path) -> Path:
     return writable_folder(output.parent, output.name) / output.name
 
 
-def _check_keyframes(count: int, cells: int, grid: str) -> None:
-    if count % cells or count < 2 * cells:
+def _check_keyframes(count: int, cells: int, fewest: int, grid: str) -> None:
+    if count % cells or count < fewest * cells:
+        counts = ", ".join(str((fewest + more) * cells) for more in range(3))
         raise InputError(
-            f"--grid {grid} needs two or more seeds or projected styles for each cell, and as many for each: "
-            f"{2 * cells}, {3 * cells}, {4 * cells} and so on, not {count}."
+            f"--grid {grid} needs {'one' if fewest == 1 else 'two'} or more seeds or projected styles for each cell, "
+            f"and as many for each: {counts} and so on, not {count}."
+            + (" To move one image along a direction, give --sweep." if count == cells else "")
         )
 
 

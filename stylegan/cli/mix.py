@@ -43,7 +43,7 @@ def mix(
         class_mean: Truncate toward the mean of the image's own class.
         noise_mode: The stored noise, random noise, or none.
         outdir: The folder for the table, grid.png, and for each of its images, ROW-COL.png.
-        precision: auto is float32 on a CPU and half precision elsewhere.
+        precision: auto is that of the network's training, but float32 on a CPU.
         trunc_cutoff: Truncate only so many styles, from the coarsest. By default all.
         captions: Write the seed and the class below the images along the edges.
         scale: Enlarge each pixel this many times. By default 1, or enough for the captions.

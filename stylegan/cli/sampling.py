@@ -1,11 +1,11 @@
-"""The flags and first steps that the commands which use a generator share."""
+"""What the sampling commands share: parsing flags, checking the output folder, and loading the generator."""
 
 import contextlib
 import re
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import tyro
 
@@ -17,11 +17,15 @@ if TYPE_CHECKING:
     from stylegan.inference.generator import TrainedGenerator
 
 ClassFlag = Annotated[str | None, tyro.conf.arg(name="class", metavar="CLASS")]
+FeaturesFlag = Literal["resnet18", "dinov2-small", "inception", "none"]
 _MOST_NUMBERS = 10_000_000
+_FIRST_EDIT = re.compile(
+    r"\s*(?P<direction>.+?)\s*:\s*(?P<amount>[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?)\s*(,(?P<rest>.*))?"
+)
 
 
 def parse_ranges(flag: str, text: str, noun: str = "seed") -> list[int]:
-    """The numbers meant by `0-63,85`."""
+    """Expand a flag's value such as `0-63,85` to a list of numbers."""
     numbers: list[int] = []
     for part in text.split(","):
         match = re.fullmatch(r"\s*([0-9]{1,20})\s*(?:-\s*([0-9]{1,20})\s*)?", part)
@@ -40,6 +44,23 @@ def parse_styles(flag: str, text: str | None) -> list[int] | None:
     return None if text is None else parse_ranges(flag, text, "style")
 
 
+def parse_edits(flag: str, text: str | None) -> list[tuple[int | str, float]]:
+    """The directions and amounts meant by `0:1.5,smile.npz:-2`. A file's name may hold commas and colons."""
+    edits: list[tuple[int | str, float]] = []
+    while text is not None:
+        match = _FIRST_EDIT.fullmatch(text)
+        if not match:
+            raise InputError(
+                f"{flag} has {text!r}. Give each direction, a number or a file, with its amount, "
+                "as in 0:1.5,3:-2 or smile.npz:1.5."
+            )
+        direction, text = match["direction"], match["rest"]
+        edits.append(
+            (int(direction) if re.fullmatch(r"-?[0-9]{1,9}", direction) else direction, float(match["amount"]))
+        )
+    return edits
+
+
 def check_positive(**flags: int | None) -> None:
     for name, value in flags.items():
         if value is not None and value < 1:
@@ -47,7 +68,7 @@ def check_positive(**flags: int | None) -> None:
 
 
 def writable_folder(name: str | Path, *files: str) -> Path:
-    """Make sure that the folder could be made, and `files` written in it. Nothing is changed yet."""
+    """Check that the folder can be made and `files` written in it, and return its path. Nothing is created yet."""
     folder = Path(expand_home(name))
     with _explaining_write_errors(folder):
         nearest = next(path for path in (folder, *folder.parents) if path.exists() or path.is_symlink())
@@ -74,7 +95,7 @@ def _explaining_write_errors(folder: Path) -> Iterator[None]:
 
 
 def open_generator(network: str, precision: Precision, *, one_device: bool = False) -> "TrainedGenerator":
-    """Set JAX up, with a CPU device for each core unless the work is for `one_device`, and load the network."""
+    """Set JAX up and load the network. On a CPU, JAX gets a device for each core, or just one with `one_device`."""
     from stylegan import runtime
     from stylegan.inference.generator import load
 

@@ -24,17 +24,18 @@ def train(flags: list[str]) -> None:
         check_batch(config)
         from stylegan import runtime
         from stylegan.training import trainer
+        from stylegan.training.start import Request
 
+        command = Command(_program(flags), {"config": options.config, **texts})
         if options.dry_run:
-            print(trainer.dry_run(config, options.go_back_to))
+            print(trainer.dry_run(config, options.go_back_to, command))
         else:
             runtime.reuse_freed_memory()
-            command = Command(_program(flags), {"config": options.config, **texts})
-            trainer.train(config, preemption, go_back_to=options.go_back_to, command=command)
+            trainer.train(Request(config, options.go_back_to, command=command), preemption)
 
 
 def _program(flags: list[str]) -> list[str]:
-    """The words that came before the flags, such as `python train.py`."""
+    """The part of the command line before the flags, such as `python train.py`."""
     start = len(sys.orig_argv) - len(flags)
     return sys.orig_argv[:start] if sys.orig_argv[start:] == flags else [sys.executable, "-m", "stylegan", "train"]
 
@@ -56,9 +57,11 @@ def _parse(flags: list[str]) -> argparse.Namespace:
     )
     parser.add_argument("--dry-run", action="store_true", help="Print the resolved config and parameter counts.")
     back = parser.add_mutually_exclusive_group()
-    once = "Later work moves to subfolders. Pass this once, not in a command that is run again."
-    back.add_argument("--go-back-to", type=int, metavar="STEP", help=f"Continue from an earlier checkpoint. {once}")
-    back.add_argument("--start-over", action="store_const", const=0, dest="go_back_to", help=f"Begin at step 0. {once}")
+    aside = "Later work moves to subfolders. Running the same command again continues."
+    back.add_argument("--go-back-to", type=int, metavar="STEP", help=f"Continue from an earlier checkpoint. {aside}")
+    back.add_argument(
+        "--start-over", action="store_const", const=0, dest="go_back_to", help=f"Begin at step 0. {aside}"
+    )
 
     groups = {name: parser.add_argument_group(name, section.__doc__) for name, section in keys.SECTIONS.items()}
     for key, field in keys.KEYS.items():
@@ -83,7 +86,7 @@ def _parse(flags: list[str]) -> argparse.Namespace:
 
 
 def _respelt(flag: str) -> str:
-    """Let a key's flag have hyphens for underscores, as the other commands' flags do."""
+    """Turn hyphens into underscores in a config key's flag, so that `--train.r1-gamma` works too."""
     name, equals, value = flag.partition("=")
     key = name[2:].replace("-", "_")
     return f"--{key}{equals}{value}" if name.startswith("--") and key in keys.KEYS else flag

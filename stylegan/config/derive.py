@@ -3,10 +3,12 @@
 import math
 
 from stylegan.config import keys
+from stylegan.config.data import READING_KEYS
 from stylegan.config.fast import backbone_resolution
 from stylegan.config.keys import Values
+from stylegan.config.reconstruction import ReconstructionConfig, detail_defaults, reconstruction_defaults
 from stylegan.config.schema import Config
-from stylegan.config.sizes import base_grid, parse_size
+from stylegan.config.sizes import base_grid, is_valid_size, parse_size
 from stylegan.errors import InputError
 
 DEFAULT_KIMG = 25_000
@@ -15,15 +17,16 @@ _DERIVED = (
     *("data.resolution", "data.channels", "data.labels", "model.channel_base"),
     *("train.batch", "train.mbstd_group", "train.lr", "train.r1_gamma", "train.ema_kimg"),
     *("augment.kimg", "init.source", "init.only", "init.ignore", "init.freeze_d", "adapt.anchors"),
-    *("data.max_resolution", "data.legacy", "model.d_channel_base", "feature_d.resolution"),
-    "feature_d.reconstruct",
+    *("data.max_resolution", "data.min_channels", *READING_KEYS, "model.d_channel_base", "feature_d.resolution"),
+    *("feature_d.width", "feature_d.reconstruct", "model.detail_blocks"),
+    *(f"reconstruction.{name}" for name in ReconstructionConfig.model_fields),
 )
 # These are derived where they are `auto`, and the others where they are null.
-_AUTOMATIC = "model.channel_max", "train.kimg", "train.ema_rampup"
+_AUTOMATIC = "model.channel_max", "train.kimg", "train.ema_rampup", "data.pixel_art"
 
 
 def fill(values: Values, defaults: Values) -> Values:
-    """Give each derived key that is still unset its value from `defaults`."""
+    """Copy the config `values`, filling in from `defaults` the keys that were left to be derived (None or "auto")."""
     unset = [key for key in _DERIVED if values[key] is None] + [key for key in _AUTOMATIC if values[key] == "auto"]
     return {**values, **{key: defaults[key] for key in unset if key in defaults}}
 
@@ -53,9 +56,16 @@ def derived_values(values: Values, accelerators: int) -> Values:
         },
     )
     if values["feature_d.enabled"]:
-        values = fill(values, {"feature_d.resolution": backbone_resolution(resolution)})
-    least_base = 4 << base_grid(width, height)[2]
-    for key in ("model.channel_base", "model.d_channel_base"):
+        values = fill(values, {"feature_d.resolution": backbone_resolution(resolution), "feature_d.width": 64})
+        values = fill(values, reconstruction_defaults(batch) if values["feature_d.reconstruct"] else {})
+    doublings, detail_blocks = base_grid(width, height)[2], values["model.detail_blocks"] or 0
+    if detail_blocks:
+        has_whole_windows = math.gcd(width, height) % 4**detail_blocks == 0
+        if not (has_whole_windows and is_valid_size(width >> detail_blocks, height >> detail_blocks)):
+            raise InputError(f"model.detail_blocks is {detail_blocks}, which is too many for {width}x{height}.")
+        values = fill(values, detail_defaults(length_in_kimg(values)))
+    for key, blocks in (("model.channel_base", doublings), ("model.d_channel_base", doublings - detail_blocks)):
+        least_base = 4 << blocks
         if (base := values[key] or least_base) < least_base:
             advice = f"It must be at least {least_base}."
             if fine_tunes:
@@ -64,8 +74,16 @@ def derived_values(values: Values, accelerators: int) -> Values:
     return values
 
 
+def length_in_kimg(values: Values) -> float:
+    steps = values["train.steps"]
+    return steps * values["train.batch"] / 1000 if steps else values["train.kimg"] or DEFAULT_KIMG
+
+
 def check_batch(config: Config, devices: int | None = None) -> None:
-    """Refuse a batch that does not divide into groups and, once they are known, among the devices and micro-batches."""
+    """Raise InputError unless `train.batch` divides into groups of `train.mbstd_group`.
+
+    If `devices` is given, the batch must also divide among the devices and into micro-batches.
+    """
     batch, micro_batch = config.train.batch, config.train.micro_batch
     if batch is None:
         return

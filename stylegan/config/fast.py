@@ -1,4 +1,4 @@
-"""The defaults of the `fast` preset, which follow the images and the hardware."""
+"""The defaults of the `fast` preset, which depend on the images and the hardware."""
 
 import math
 from typing import NamedTuple
@@ -8,50 +8,84 @@ from stylegan.config.sizes import base_grid, parse_size
 
 
 class Sizing(NamedTuple):
-    largest: int  # resolution
-    top_channels: int  # at the highest resolution
+    coarse_channels: int  # the generator's, at the coarse picture's resolution, at least
+    detail_channels: int  # the generator's, at the highest resolution, at least
+    d_channels: int  # the discriminators', at their highest resolution
     channel_max: int
     batch: int
     lr: float
-    kimg_a_device: int
-    most_epochs: int
+    kimg_a_device: int  # of each stage
+    most_epochs: int  # of each stage
     backbone_zoom: int
 
 
-ON_A_CPU = Sizing(
-    64, top_channels=16, channel_max=64, batch=8, lr=0.0075, kimg_a_device=128, most_epochs=300, backbone_zoom=1
-)
+ON_A_CPU = Sizing(16, 8, 8, channel_max=64, batch=8, lr=0.0075, kimg_a_device=128, most_epochs=300, backbone_zoom=1)
 ON_ACCELERATORS = Sizing(
-    256, top_channels=32, channel_max=256, batch=32, lr=0.0025, kimg_a_device=2000, most_epochs=3000, backbone_zoom=2
+    32, 32, 32, channel_max=256, batch=32, lr=0.0025, kimg_a_device=2000, most_epochs=3000, backbone_zoom=2
 )
-_MOST_DEVICES = 4  # More of them shorten the run, and no longer add to it.
-_FEWEST_IMAGES = 100  # Fewer are learned no sooner.
+LARGEST = 256  # resolution, unless the user sets one
+_COARSE, _MOST_DETAIL_BLOCKS = 64, 2
+_MOST_DEVICES = 4  # Beyond this, more devices finish sooner, and do not train on more images.
+_FEWEST_IMAGES = 100  # A smaller data set needs as long a run as one of this size.
+# A discriminator knows real pixel art by its flat colours alone, and would leave the generator one shape. So it is
+# held back, and reconstruction counts for more.
+_FOR_PIXEL_ART = {"train.r1_gamma": 20, "augment.kimg": 10}
+_TO_RECONSTRUCT_PIXEL_ART = {
+    "reconstruction.colour_weight": 15,
+    "reconstruction.later_paired_every": 1,
+    "reconstruction.later_heads_gain": 1,
+}
 
 
 def fast_defaults(values: Values, sizing: Sizing, devices: int, images: int) -> Values:
-    """`data.resolution` must be known."""
+    """The values for the keys that `fast` leaves unset. `data.resolution` must be known."""
     width, height = parse_size(values["data.resolution"])
     resolution, unit = math.sqrt(width * height), math.lcm(values["train.mbstd_group"] or 4, devices)
-    least_base = 4 << base_grid(width, height)[2]
-    base = values["model.channel_base"] or sizing.top_channels * least_base
+    detail_blocks = values["model.detail_blocks"]
+    if detail_blocks is None:
+        detail_blocks = 0 if values["init.source"] else usual_detail_blocks(values)
+    top = 4 << base_grid(width, height)[2]
+    coarse_top, coarse_resolution = max(top >> detail_blocks, 1), resolution / 2**detail_blocks
     # A network to fine-tune has its own widths, keeps the usual, gentler rate, and has no ramp to shorten its EMA.
-    from_scratch = {"train.lr": sizing.lr, "train.ema_kimg": 10, "model.d_channel_base": max(base // 2, least_base)}
-    backbone = {"feature_d.resolution": backbone_resolution(sizing.backbone_zoom * resolution)}
+    from_scratch = {"train.lr": sizing.lr, "train.ema_kimg": 10, "model.d_channel_base": sizing.d_channels * coarse_top}
+    with_heads = {"feature_d.resolution": backbone_resolution(sizing.backbone_zoom * coarse_resolution)}
+    if reconstructs(values):
+        with_heads |= {"feature_d.reconstruct": True, **(_TO_RECONSTRUCT_PIXEL_ART if values["data.pixel_art"] else {})}
     enough = max(images, _FEWEST_IMAGES) * sizing.most_epochs / 1000
-    if not values["init.source"]:
-        backbone["feature_d.reconstruct"] = True
+    stages = 2 if detail_blocks else 1
     return {
         **({} if values["init.source"] else from_scratch),
-        **(backbone if values["feature_d.enabled"] else {}),
-        "model.channel_base": base,
+        **(with_heads if values["feature_d.enabled"] else {}),
+        "model.detail_blocks": detail_blocks or None,
+        "model.channel_base": max(sizing.coarse_channels * coarse_top, sizing.detail_channels * top),
         "model.channel_max": sizing.channel_max,
         "train.batch": math.ceil(sizing.batch / unit) * unit,
-        "train.kimg": min(sizing.kimg_a_device * min(devices, _MOST_DEVICES), enough),
+        "train.kimg": stages * min(sizing.kimg_a_device * min(devices, _MOST_DEVICES), enough),
         "augment.kimg": 50,
-        "train.r1_gamma": resolution / 128,
+        "train.r1_gamma": coarse_resolution / 128,
+        **(_FOR_PIXEL_ART if values["data.pixel_art"] else {}),
     }
 
 
+def reconstructs(values: Values) -> bool:
+    """`feature_d.reconstruct`, or its default if it is unset."""
+    if (given := values["feature_d.reconstruct"]) is not None:
+        return bool(given)
+    return bool(values["defaults"] == "fast" and (not values["init.source"] or values["model.detail_blocks"]))
+
+
+def usual_detail_blocks(values: Values, coarse_at_least: int = 0) -> int:
+    """The default of `model.detail_blocks`. The coarse picture keeps about 64 px, and `coarse_at_least` pixels."""
+    is_fast = values["defaults"] == "fast" and values["train.recipe"] in (None, "fast") and not values["adapt.enabled"]
+    if not (is_fast and values["feature_d.enabled"]) or values["feature_d.reconstruct"] is False:
+        return 0
+    above = math.log(math.prod(parse_size(values["data.resolution"])) / max(_COARSE**2, coarse_at_least), 4)
+    return min(max(round(above), 0), _MOST_DETAIL_BLOCKS)
+
+
 def backbone_resolution(wanted: float) -> int:
-    """From where its deepest map is 4×4, to about the size at which it was trained."""
+    """The pretrained backbone's input size: `wanted`, rounded and clamped to between 64 and 256.
+
+    At 64, the backbone's deepest feature map is 4×4.
+    """
     return min(max(round(wanted), 64), 256)

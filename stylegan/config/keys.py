@@ -26,7 +26,7 @@ KEYS: dict[str, FieldInfo] = {name: field for name, field in Config.model_fields
 
 
 def flatten(nested: Mapping[str, Any]) -> dict[str, Any]:
-    """From sections to `section.key` names. A section with nothing under it is left out."""
+    """Flatten a nested config to a dict with `section.key` names. An empty section is left out."""
     flat: dict[str, Any] = {}
     for name, value in nested.items():
         if name not in SECTIONS:
@@ -47,14 +47,14 @@ def values_of(config: Config) -> dict[str, Any]:
 
 
 def shown(value: Any) -> str:
-    """A value as a flag would give it."""
+    """Format a config value as it is written on the command line, such as `true`, `null` or `a,b`."""
     if isinstance(value, list):
         return ",".join(map(str, value))
     return "null" if value is None else str(value).lower() if isinstance(value, bool) else str(value)
 
 
 def build(values: Mapping[str, Any]) -> Config:
-    """Validate flat values. Raises one InputError that lists all that is wrong."""
+    """Build a Config from values with `section.key` names. Raises one InputError that lists all that is wrong."""
     if unknown := [key for key in values if key not in KEYS]:
         raise InputError("\n".join(explain_unknown(key) for key in unknown))
     nested: dict[str, Any] = {name: {} for name in SECTIONS}
@@ -65,7 +65,10 @@ def build(values: Mapping[str, Any]) -> Config:
 
 
 def from_flags(section: type[S], path_flag: str = "path", **flags: Any) -> S:
-    """A section with only the given flags set. The flag for its `path` may have another name."""
+    """Build a config section from command-line flags, leaving out those that are None.
+
+    An InputError names the flag that is wrong. `path_flag` is the name of the flag for the key `path`.
+    """
 
     def explain(problem: Problem) -> tuple[str, str]:
         key = problem["loc"][0]
@@ -76,7 +79,7 @@ def from_flags(section: type[S], path_flag: str = "path", **flags: Any) -> S:
 
 
 def explain_unknown(key: str, also: Iterable[str] = ()) -> str:
-    """Name the nearest valid key, also where the right name is in the wrong section."""
+    """The message for an unknown config key. It suggests the nearest valid one, even from another section."""
 
     def likeness(valid: str) -> float:
         pairs = (key, valid), (key.rpartition(".")[2], valid.rpartition(".")[2])

@@ -11,8 +11,10 @@ import yaml
 
 from stylegan.config import keys
 from stylegan.config.schema import Config
+from stylegan.config.stored_data import RETIRED_KEYS
 from stylegan.errors import InputError
 from stylegan.locations import bundled, expand_home
+from stylegan.run_files.moving import run_dir_meant
 
 FROM_PYTHON = "(from Python)"  # in place of data.path
 _NULL = re.compile(r"(~|null|Null|NULL|)\Z")
@@ -33,7 +35,9 @@ def load_config(source: str | os.PathLike[str] = "auto", overrides: Mapping[str,
 
 
 def load_values(source: str | os.PathLike[str], overrides: Mapping[str, Any] | None) -> dict[str, Any]:
-    values, overrides = _read(_locate(source)), keys.flatten(overrides or {})
+    values, overrides = _read(path := _locate(source)), keys.flatten(overrides or {})
+    if isinstance(values.get("run_dir"), str):
+        values["run_dir"] = run_dir_meant(path, values["run_dir"])
     if any(overrides.get(key) is not None for key in _LENGTH_KEYS):
         values |= dict.fromkeys(_LENGTH_KEYS)
     return values | overrides
@@ -44,7 +48,7 @@ def presets() -> list[str]:
 
 
 def parse_flag(text: str) -> str | int | None:
-    """A flag's value, read as the same word in a file would be."""
+    """Parse a flag's value as a config file's would be: to None, to an integer, or else left as text."""
     return None if _NULL.match(text) else _as_integer(text)
 
 
@@ -53,7 +57,7 @@ def to_yaml(config: Config) -> str:
 
 
 class _Loader(yaml.SafeLoader):
-    """Leaves all but nulls and merges as text, for each key's own type to read.
+    """A YAML loader that leaves values as text, except nulls and merge keys. Each config key's type parses its own.
 
     YAML's guesses would make `2e-3` text, a folder named `no` false, and `010` eight.
     """
@@ -63,7 +67,7 @@ class _Loader(yaml.SafeLoader):
     }
 
     def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
-        """Repeats are sought before any merge, whose keys a mapping may well set again."""
+        """Refuse a key that is set twice in one mapping. Overriding a key from a YAML merge (`<<`) is allowed."""
         node = super().compose_mapping_node(anchor)
         lines: dict[str, int] = {}
         for key, _ in node.value:
@@ -75,7 +79,7 @@ class _Loader(yaml.SafeLoader):
 
 
 def _check_size(events: Iterable[Any]) -> None:
-    """An alias counts as all that it stands for, since a few lines of them can stand for billions of values."""
+    """Refuse a file with too many values or levels. An alias counts as all the values that it expands to."""
     values = 0
     sizes: dict[str | None, int] = {}  # By anchor.
     unclosed: list[tuple[str | None, int]] = []  # The anchor of each open collection, and the values before it.
@@ -86,7 +90,7 @@ def _check_size(events: Iterable[Any]) -> None:
             values += 1
         elif isinstance(event, yaml.CollectionStartEvent):
             unclosed.append((event.anchor, values))
-            sizes[event.anchor] = _MAX_VALUES  # What holds itself has no end.
+            sizes[event.anchor] = _MAX_VALUES  # An alias inside its own anchor would expand for ever.
             values += 1
         elif isinstance(event, yaml.CollectionEndEvent):
             anchor, before = unclosed.pop()
@@ -99,7 +103,10 @@ def _check_size(events: Iterable[Any]) -> None:
 
 
 def _as_integer(value: Any) -> Any:
-    """A key such as `channels` takes no text, whereas one that takes text turns a plain integer back."""
+    """Convert text that spells an integer to an int, and return any other value unchanged.
+
+    A key such as `channels` accepts only ints. A key that takes text converts it back.
+    """
     return int(value) if isinstance(value, str) and _INTEGER.match(value) else value
 
 
@@ -126,7 +133,7 @@ def _read(path: Path) -> dict[str, Any]:
             raise InputError("The file is empty. A config needs at least run_dir and data.path.")
         if not isinstance(document, dict):
             raise InputError("A config is made of `key: value` lines, with a space after each colon.")
-        return {key: _as_integer(value) for key, value in keys.flatten(document).items()}
+        return {key: _as_integer(value) for key, value in keys.flatten(document).items() if key not in RETIRED_KEYS}
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
     except OSError as error:

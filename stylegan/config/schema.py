@@ -4,6 +4,7 @@ import re
 from typing import Annotated, Literal, Self
 
 from pydantic import (
+    AfterValidator,
     Field,
     NonNegativeFloat,
     NonNegativeInt,
@@ -12,10 +13,12 @@ from pydantic import (
     model_validator,
 )
 
+from stylegan.config.choices import DISCRIMINATORS, LOSSES, OPTIMIZERS, RECIPES
 from stylegan.config.data import DataConfig
 from stylegan.config.evaluation import EvalConfig
 from stylegan.config.feature_d import FeatureDConfig
 from stylegan.config.log import LogConfig
+from stylegan.config.reconstruction import ReconstructionConfig
 from stylegan.config.section import Location, Section, Size, Steps
 from stylegan.config.small_data import AdaptConfig, AugmentConfig, InitConfig
 
@@ -37,8 +40,8 @@ class ModelConfig(Section):
     """No block has more channels than this. auto leaves it to `defaults`."""
     conv_clamp: PositiveFloat | None = 256
     """Limit on each convolution's output, which keeps half precision in range; null for none."""
-    discriminator: Literal["resnet", "orig"] = "resnet"
-    """A discriminator with residual connections, or without."""
+    discriminator: Annotated[str, AfterValidator(DISCRIMINATORS.check)] = "resnet"
+    """resnet has residual connections, and orig has none."""
     d_channel_base: Annotated[int, Field(gt=0, le=2**26)] | None = None
     """The discriminator's channel_base. By default the generator's."""
     d_channel_max: Size | None = None
@@ -47,6 +50,8 @@ class ModelConfig(Section):
     """Width of the discriminator's dense layers. By default that of its last convolution."""
     d_mapping_layers: int = Field(default=8, ge=0, le=256)
     """Depth of the discriminator's mapping of labels."""
+    detail_blocks: Annotated[int, Field(ge=0, le=4)] | None = None
+    """How many of the generator's last blocks fast trains later, on windows. By default up to two above 64 px."""
 
 
 class TrainConfig(Section):
@@ -55,23 +60,27 @@ class TrainConfig(Section):
     steps: Steps | None = None
     """Length of the run in steps. Raise it to continue a finished run."""
     kimg: Annotated[float, Field(gt=0, le=2_000_000)] | Literal["auto"] | None = None
-    """Length of the run in thousands of real images, in place of steps. With neither, 25000; see `defaults`."""
+    """Length of the run in thousands of real images, in place of steps. By default 25000, or less in fast."""
     max_minutes: PositiveFloat | None = None
     """Save and exit with status 75 this long after each start."""
     batch: Size | None = None
-    """Images a step, over all devices. By default min(4096 / resolution, 32) an accelerator, and at most 64."""
+    """Images per step, over all devices. By default min(4096 / resolution, 32) per accelerator, up to 64 in all."""
     micro_batch: Size | None = None
     """Images on a device at a time. A smaller one saves memory by accumulating gradients."""
     mbstd_group: Size | None = None
     """Images in a minibatch standard deviation group. By default 4, or the batch if that is less."""
     lr: PositiveFloat | None = None
-    """Learning rate of both networks. By default 0.002 from 1024 px, and 0.0025 below."""
+    """Learning rate. By default 0.0025, or 0.002 from 1024 px up. For fast, see also reconstruction.lr_multiplier."""
     lr_d: PositiveFloat | None = None
     """Learning rate of the discriminator, in place of train.lr."""
     noise_lr_multiplier: PositiveFloat = 1
     """The noise strengths learn at this share of train.lr. At a high rate they would speckle the images."""
-    loss: Literal["logistic", "hinge", "relativistic"] = "logistic"
-    """The adversarial loss."""
+    recipe: Annotated[str, AfterValidator(RECIPES.check)] | None = None
+    """The training method. By default stylegan2, or adapt with adapt.enabled, or fast with feature_d.reconstruct."""
+    optimizer: Annotated[str, AfterValidator(OPTIMIZERS.check)] | None = None
+    """The optimiser of both networks. By default the recipe's: lazy_adam, but Adam with momentum for fast's G."""
+    loss: Annotated[str, AfterValidator(LOSSES.check)] = "logistic"
+    """The adversarial loss: logistic, hinge or relativistic."""
     r1_gamma: NonNegativeFloat | None = None
     """Weight of the R1 penalty, and the first key to tune. By default 0.0002 × pixels / batch."""
     r1_interval: Steps = 16
@@ -112,7 +121,7 @@ class CheckpointConfig(Section):
     every_minutes: PositiveFloat | None = 10
     """Save when this long has passed since the last save."""
     keep: Steps = 2
-    """How many of the newest checkpoints stay."""
+    """How many of the newest checkpoints stay. A run remembers this and the next four keys if they are left out."""
     keep_period: Steps | None = None
     """Multiples of this step are saved, and stay for good."""
     keep_minutes: PositiveFloat | None = None
@@ -178,6 +187,7 @@ class Config(Section):
     train: TrainConfig = TrainConfig()
     augment: AugmentConfig = AugmentConfig()
     feature_d: FeatureDConfig = FeatureDConfig()
+    reconstruction: ReconstructionConfig = ReconstructionConfig()
     checkpoint: CheckpointConfig = CheckpointConfig()
     init: InitConfig = InitConfig()
     adapt: AdaptConfig = AdaptConfig()

@@ -12,7 +12,7 @@ def _split_at_commas(value: Any) -> Any:
 
 
 Location = Annotated[str, Field(min_length=1), AfterValidator(expand_home)]
-# Limits that are far above real use, so that a slip is refused before it can fill the memory.
+# Limits that are far above real use, so that a typo is refused before it can fill the memory.
 Size = Annotated[int, Field(gt=0, le=65_536)]
 Steps = Annotated[int, Field(gt=0, le=2_000_000_000)]
 # A list that may also be written as a flag writes it: a,b.
@@ -20,7 +20,10 @@ CommaSeparated = BeforeValidator(_split_at_commas)
 
 
 class Section(BaseModel):
-    """Frozen, closed to unknown keys, and described by the docstring under each key."""
+    """The base class of config sections. A section is immutable and refuses unknown keys.
+
+    The docstring under each key is its help text.
+    """
 
     model_config = ConfigDict(
         frozen=True, extra="forbid", use_attribute_docstrings=True, allow_inf_nan=False, coerce_numbers_to_str=True

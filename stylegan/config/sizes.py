@@ -25,7 +25,7 @@ def parse_size(value: int | str) -> tuple[int, int]:
 
 
 def format_size(width: int, height: int) -> int | str:
-    """A size as a config spells it: the inverse of `parse_size`."""
+    """Format an image size as a config spells it: `256` for a square, and otherwise as in `"64x32"`."""
     return width if width == height else f"{width}x{height}"
 
 
@@ -62,7 +62,7 @@ def _halved(width: int, height: int) -> tuple[int, int, int]:
 
 
 def _nearest_sizes(width: int, height: int) -> list[tuple[int, int]]:
-    """The closest few valid sizes, led by one of the same shape.
+    """A few valid image sizes near this one, for an error message. One of the same aspect ratio comes first.
 
     For a square they are all squares, with the usual powers of two on either side.
     """

@@ -2,36 +2,40 @@
 
 import contextlib
 import dataclasses
-import functools
 import io
-import os
 import struct
 import warnings
 from collections.abc import Iterator
-from pathlib import Path
 from typing import IO, Any, NamedTuple
 
 import numpy as np
 import pi_heif
+import xxhash
 from numpy.typing import NDArray
-from PIL import ExifTags, Image, ImageCms, ImageColor, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
-from stylegan.config.data import Fit, parse_range
-from stylegan.data import limits
+from stylegan.config.data import Fit
+from stylegan.data.colour_profiles import in_srgb
 from stylegan.data.deep_colour import is_deep_colour, lower_bytes
+from stylegan.data.fitting import on_background, resized, resized_pixel_art
 from stylegan.data.limits import MAX_PIXELS
-from stylegan.data.values import NOMINAL, Range, Ranges, Storage, Values, measure, own_range, to_levels
-from stylegan.errors import InputError, StyleGANError
-from stylegan.locations import expand_home
+from stylegan.data.pixel_art import Look, PixelArt, clear_transparent, look_of
+from stylegan.data.values import NOMINAL, Ranges, Storage, Values, measure, own_range, to_levels
+from stylegan.errors import StyleGANError
 
 # Only raster formats: Pillow would hand some others, such as EPS, to an outside program.
 _FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "AVIF", "HEIF", "PPM", "JPEG2000")
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 _SIDEWAYS = (5, 6, 7, 8)  # EXIF orientations that swap width and height.
-_DAMAGED_EXIF = (SyntaxError, TypeError, ValueError, AttributeError, struct.error)  # The pixels are still good.
+_DAMAGED_EXIF = (SyntaxError, TypeError, ValueError, AttributeError, struct.error)  # What bad EXIF data raises.
 _JPEG_DRAFT_MARGIN = 3  # libjpeg's fast reduction stops this far above the target; Lanczos does the rest.
 _GREY_TOLERANCE = 8  # Levels by which the channels of a grey picture may differ after lossy compression.
-_MNIST_SHAPE = 28, 28
+_TRANSPARENT_SHARE = 0.01  # Of an image. A screenshot's rounded corners are less.
+_NEARLY_OPAQUE = 248
+_ROUGH_SIDE = 256
+_MOST_PIXELS_OF_ART = 4096**2
+MNIST_SIDE = 28
+_MNIST_SHAPE = MNIST_SIDE, MNIST_SIDE
 
 pi_heif.register_heif_opener()
 if Image.MAX_IMAGE_PIXELS is not None:  # Pillow's own limit is below a 200-megapixel camera's.
@@ -47,7 +51,7 @@ class UnreadableImageError(Exception):
 
 @dataclasses.dataclass(frozen=True)
 class Target:
-    """Everything that decides which pixels an image becomes."""
+    """The size, channels and other settings that an image is decoded to."""
 
     width: int
     height: int
@@ -55,30 +59,42 @@ class Target:
     fit: Fit
     background: str
     ranges: Ranges = NOMINAL
+    pads_to_32: bool | None = None
+    """Whether grey 28 px arrays get a black frame of 2 px, which is usual for MNIST since resizing would blur it."""
+    pixel_art: PixelArt | None = None
+    clears_transparent: bool = False
 
     @property
     def shape(self) -> tuple[int, int, int]:
         return self.height, self.width, self.channels
 
+    @property
+    def treatments(self) -> str:
+        """The optional steps of decoding that are on, as a suffix for the cache's key and the data's fingerprint."""
+        return " pixel art" * bool(self.pixel_art) + " cleared" * self.clears_transparent
+
 
 class Header(NamedTuple):
-    """What an image says of itself before it is decoded. The size is the upright one."""
+    """An image's size and kind, found without resizing it. The size is that after any EXIF rotation."""
 
     width: int
     height: int
     grey: bool
     storage: Storage
-    needs_measuring: bool
-    """Whether its values may lie outside the nominal range of its storage."""
+    transparent: bool
+    """Whether it has transparent pixels, and not just an alpha channel."""
+    is_mnist_shaped: bool
+    """Whether it is a grey array of 28 by 28."""
 
 
 class Traits(NamedTuple):
-    """What decoding an image found, and did to it."""
+    """How decoding changed an image, such as by upscaling it or dropping its colour, and its range of values."""
 
     converted: bool
     """Whether it had another colour model, depth or profile."""
     upscaled: bool
     lost_colour: bool
+    lost_transparency: bool
     values: Values
 
 
@@ -86,40 +102,12 @@ class Decoded(NamedTuple):
     pixels: NDArray[np.uint8]
     """[height, width, channels]"""
     traits: Traits
-
-
-def read_image(
-    path: str | os.PathLike[str],
-    *,
-    width: int,
-    height: int,
-    channels: int,
-    fit: Fit = "crop",
-    background: str = "white",
-    range: str | None = None,
-) -> NDArray[np.uint8]:
-    """One image file as training would see it: uint8 [height, width, channels]. Raises InputError if unreadable.
-
-    `range` is as `data.range`, with this image for the whole data set. It leaves an 8-bit image as it is.
-    """
-    try:
-        with unreadable_on_failure(), quiet_pillow():
-            file = Path(expand_home(path))
-            limits.check(path, file.stat().st_size, limits.MAX_IMAGE_BYTES, "bytes")
-            content = file.read_bytes()
-            values = read_values(content)
-            used = NOMINAL[values.storage]
-            if values.storage and range:
-                used = own_range(values.range) if range == "auto" else Range(*parse_range(range))
-            elif used.clips(values.range):
-                raise UnreadableImageError(f"its values run from {values.range}, outside {used}")
-            return decode(content, Target(width, height, channels, fit, background, (used,) * len(Storage))).pixels
-    except UnreadableImageError as reason:
-        raise InputError(f"Cannot read the image {path}: {reason}.") from reason
+    array_hash: int = 0
+    """Of an array's stored values, whatever range they are read with. 0 for a file."""
 
 
 def is_image(file: IO[bytes]) -> bool:
-    """Whether a file starts as an image does, whatever it is called."""
+    """Whether a file has the header of a supported image format, whatever its name."""
     try:
         with unreadable_on_failure(), Image.open(file, formats=_FORMATS):
             return True
@@ -128,7 +116,7 @@ def is_image(file: IO[bytes]) -> bool:
 
 
 def read_header(content: Content) -> Header:
-    """Raises UnreadableImageError."""
+    """Find an image's size and kind, without decoding it unless it has alpha. Raises UnreadableImageError."""
     with unreadable_on_failure(), _open(in_eight_bits(content, NOMINAL)) as image:
         width, height = image.size
         with contextlib.suppress(*_DAMAGED_EXIF):
@@ -136,11 +124,19 @@ def read_header(content: Content) -> Header:
                 width, height = height, width
         grey = Image.getmodebase(image.mode) == "L" and image.mode != "P"
         storage = _storage(content, image)
-        return Header(width, height, grey, storage, needs_measuring=storage > Storage.INTEGER_FILE or image.mode == "I")
+        return Header(width, height, grey, storage, _is_transparent(image), _is_mnist_shaped(content))
+
+
+def read_look(content: Content, ranges: Ranges) -> Look:
+    """Measure an image as pixel art. A JPEG or a huge image is not decoded. Raises UnreadableImageError."""
+    with unreadable_on_failure(), _open(in_eight_bits(content, ranges)) as stored:
+        if stored.format in ("JPEG", "MPO") or stored.width * stored.height > _MOST_PIXELS_OF_ART:
+            return Look(*read_header(content)[:2])
+        return look_of(_loaded(content, stored, ranges)[0])
 
 
 def read_values(content: Content) -> Values:
-    """Raises UnreadableImageError."""
+    """Decode an image to find its least and greatest values. Raises UnreadableImageError."""
     with unreadable_on_failure():
         if not isinstance(content, bytes) and (storage := _array_storage(content)):
             return measure(content, storage)
@@ -149,38 +145,61 @@ def read_values(content: Content) -> Values:
 
 
 def in_eight_bits(content: Content, ranges: Ranges) -> Content:
-    """An array as uint8, which is how fingerprints and Pillow take it. A file stays as it is."""
+    """If `content` is an array, scale it to uint8 using `ranges`. If it is a file's bytes, return it unchanged."""
     if isinstance(content, bytes):
         return content
     if storage := _array_storage(content):
         with np.errstate(invalid="ignore", over="ignore"):  # `measure` refuses NaN.
             content = to_levels(content, ranges[storage])
-    # MNIST and its kin are 28 px on black. By convention they are padded to 32 px, since resizing would blur them.
-    return np.pad(content, 2) if content.shape == _MNIST_SHAPE else np.ascontiguousarray(content)
+    return np.ascontiguousarray(content)
+
+
+def before_fitting(content: Content, target: Target) -> Content:
+    """If `content` is an array, scale it to uint8, and pad it from 28 to 32 px if `target.pads_to_32` is set.
+
+    A file's bytes are returned unchanged.
+    """
+    content = in_eight_bits(content, target.ranges)
+    return np.pad(np.asarray(content), 2) if target.pads_to_32 and _is_mnist_shaped(content) else content
 
 
 def as_array_if_mnist(content: bytes) -> Content:
-    """So that a data set of encoded 28 px grey images is padded as its arrays would be."""
+    """Decode a grey 28 px image to an array, so that MNIST from parquet or TFDS is read as it is from an .npz."""
     with _open(content) as image:
         return np.asarray(image) if (image.size, image.mode) == (_MNIST_SHAPE, "L") else content
 
 
 def decode(content: Content, target: Target) -> Decoded:
     """The first frame of an image, fitted to the target. Raises UnreadableImageError."""
-    with unreadable_on_failure(), _open(in_eight_bits(content, target.ranges)) as stored:
-        converted = stored.mode != _MODES[target.channels] or "transparency" in stored.info
+    size, mode = (target.width, target.height), _MODES[target.channels]
+    with unreadable_on_failure(), _open(before_fitting(content, target)) as stored:
+        converted = stored.mode != mode or "transparency" in stored.info
         profile = stored.info.get("icc_profile")
-        least = _JPEG_DRAFT_MARGIN * max(target.width, target.height)
+        least = _JPEG_DRAFT_MARGIN * max(size)
         stored.draft(None, (least, least))
         image, values = _loaded(content, stored, target.ranges)
-        image, upscaled = _resized(image, target)
+        image, upscaled = (resized_pixel_art if target.pixel_art else resized)(image, size, target.fit)
         # Colour comes after resizing, when there are far fewer pixels to convert.
-        to_srgb = _srgb_transform(profile, image.mode.removesuffix("A")) if isinstance(profile, bytes) else None
-        if to_srgb:
-            image = _recoloured(image, to_srgb)
-        pixels = np.array(_on_background(image, target)).reshape(target.shape)
-        lost_colour = target.channels == 1 and _has_colour(image)
-    return Decoded(pixels, Traits(converted or bool(to_srgb), upscaled, lost_colour, values))
+        srgb = in_srgb(image, profile)
+        pixels = np.array(on_background(srgb, size, mode, target.background)).reshape(target.shape)
+        if target.clears_transparent:
+            clear_transparent(pixels)
+        lost_colour = target.channels == 1 and has_colour(image)
+        lost_transparency = target.channels < 4 and _is_transparent(image)
+    traits = Traits(converted or srgb is not image, upscaled, lost_colour, lost_transparency, values)
+    return Decoded(pixels, traits, 0 if isinstance(content, bytes) else xxhash.xxh3_64_intdigest(content.tobytes()))
+
+
+def rough_image(content: Content) -> tuple[Image.Image, int, int]:
+    """Decode an image quickly to upright RGB, and return it with its original width and height.
+
+    A JPEG may be decoded at a reduced size. Values of more than 8 bits are scaled by the image's own range.
+    """
+    header = read_header(content)
+    ranges = (own_range(read_values(content).range),) * len(Storage) if header.storage else NOMINAL
+    with unreadable_on_failure(), _open(in_eight_bits(content, ranges)) as stored:
+        stored.draft(None, (_ROUGH_SIDE, _ROUGH_SIDE))
+        return _loaded(content, stored, ranges)[0].convert("RGB"), header.width, header.height
 
 
 @contextlib.contextmanager
@@ -201,7 +220,7 @@ def unreadable_on_failure() -> Iterator[None]:
 
 @contextlib.contextmanager
 def quiet_pillow() -> Iterator[None]:
-    """Hide Pillow's warnings about odd metadata, which name no file. It covers all threads, so enter it in one."""
+    """Hide Pillow's warnings about odd metadata, which name no file. It affects every thread, so use it in only one."""
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", module=r"PIL\.")
         yield
@@ -213,9 +232,13 @@ def _open(content: Content) -> Image.Image:
     image = (
         Image.open(io.BytesIO(content), formats=_FORMATS) if isinstance(content, bytes) else Image.fromarray(content)
     )
+    check_pixels(image)
+    return image
+
+
+def check_pixels(image: Image.Image) -> None:
     if image.width * image.height > MAX_PIXELS:
         raise UnreadableImageError(f"{image.width}x{image.height} is above the limit of {MAX_PIXELS:,} pixels")
-    return image
 
 
 def _array_storage(array: NDArray[Any]) -> Storage:
@@ -233,7 +256,10 @@ def _storage(content: Content, stored: Image.Image) -> Storage:
 
 
 def _loaded(content: Content, stored: Image.Image, ranges: Ranges) -> tuple[Image.Image, Values]:
-    """The upright image in mode L, LA, RGB, RGBA or CMYK, with any colour key as alpha, and its values as stored."""
+    """Decode an opened image to 8 bits and turn it upright. Returns it with the range of its stored values.
+
+    Its mode is L, LA, RGB, RGBA or CMYK. A colour that is marked as transparent becomes an alpha channel.
+    """
     storage = _storage(content, stored)
     black_to_white = ranges[storage]
     _load_upright(stored)
@@ -275,56 +301,21 @@ def _load_upright(image: Image.Image) -> None:
         ImageOps.exif_transpose(image, in_place=True)
 
 
-def _has_colour(image: Image.Image) -> bool:
+def _is_mnist_shaped(content: Content) -> bool:
+    return not isinstance(content, bytes) and content.shape == _MNIST_SHAPE
+
+
+def _is_transparent(image: Image.Image) -> bool:
+    if not image.has_transparency_data:
+        return False
+    if image.mode.startswith("I"):
+        return bool(np.mean(np.asarray(image) == image.info["transparency"]) >= _TRANSPARENT_SHARE)
+    levels = (image if image.mode in ("LA", "RGBA") else image.convert("RGBA")).getchannel("A").histogram()
+    return sum(levels[:_NEARLY_OPAQUE]) >= _TRANSPARENT_SHARE * image.width * image.height
+
+
+def has_colour(image: Image.Image) -> bool:
     if image.mode in ("L", "LA"):
         return False
     red, green, blue = (np.asarray(band, np.int16) for band in image.convert("RGB").split())
     return bool(max(np.abs(red - green).max(), np.abs(blue - green).max()) > _GREY_TOLERANCE)
-
-
-def _resized(image: Image.Image, target: Target) -> tuple[Image.Image, bool]:
-    """The image at the target's size, or within it when padding, and whether that enlarged it."""
-    size = target.width, target.height
-    if image.size == size:
-        return image, False
-    scales = target.width / image.width, target.height / image.height
-    if target.fit == "crop":
-        return ImageOps.fit(image, size, Image.Resampling.LANCZOS), max(scales) > 1
-    if target.fit == "pad":
-        size = max(1, round(image.width * min(scales))), max(1, round(image.height * min(scales)))
-    return image.resize(size, Image.Resampling.LANCZOS), size[0] > image.width or size[1] > image.height
-
-
-@functools.lru_cache(maxsize=32)
-def _srgb_transform(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform | None:
-    """None where the profile is sRGB already, or is damaged or of another colour model, which viewers ignore too."""
-    try:
-        source = ImageCms.ImageCmsProfile(io.BytesIO(profile))
-        if ImageCms.getProfileDescription(source).startswith(("sRGB IEC61966", "sRGB built-in")):
-            return None
-        # Without NOOPTIMIZE, littlecms approximates a grey profile's curve coarsely in the shadows.
-        flags = ImageCms.Flags.NOOPTIMIZE if mode == "L" else ImageCms.Flags.NONE
-        return ImageCms.buildTransform(source, ImageCms.createProfile("sRGB"), mode, "RGB", flags=flags)
-    except (OSError, ImageCms.PyCMSError):
-        return None
-
-
-def _recoloured(image: Image.Image, to_srgb: ImageCms.ImageCmsTransform) -> Image.Image:
-    srgb = to_srgb.apply(image.convert(to_srgb.input_mode))
-    if image.mode.endswith("A"):
-        srgb.putalpha(image.getchannel("A"))
-    return srgb
-
-
-def _on_background(image: Image.Image, target: Target) -> Image.Image:
-    """The image in the target's mode, centred on its background, which is transparent where alpha is kept."""
-    size, mode = (target.width, target.height), _MODES[target.channels]
-    if image.size == size and not image.mode.endswith("A"):
-        return image.convert(mode)
-    canvas = Image.new("RGBA", size, (*ImageColor.getrgb(target.background)[:3], 0 if mode == "RGBA" else 255))
-    corner = (target.width - image.width) // 2, (target.height - image.height) // 2
-    if mode == "RGBA":
-        canvas.paste(image.convert("RGBA"), corner)
-    else:
-        canvas.alpha_composite(image.convert("RGBA"), corner)
-    return canvas.convert(mode)

@@ -1,4 +1,4 @@
-"""All 16 bits of a colour PNG or TIFF, of which Pillow keeps the upper 8."""
+"""Reading all 16 bits a channel of a colour PNG or TIFF. Pillow itself keeps only the upper 8."""
 
 import re
 import sys
@@ -8,12 +8,12 @@ _SIXTEEN_BITS = re.compile(r"(RGB[AX]?|LA);16([BLN])")
 
 
 def is_deep_colour(image: Any) -> bool:
-    """Whether an image that is open, and not yet loaded, has a lower byte in each value."""
+    """Whether a colour image has 16 bits a channel. It must be open, but not yet loaded."""
     return image.format in ("PNG", "TIFF") and bool(image.tile and _SIXTEEN_BITS.fullmatch(_raw_mode(image.tile[0])))
 
 
 def lower_bytes(image: Any) -> Any:
-    """Load such an image in the opposite byte order, in which Pillow keeps the lower bytes. They come as RGB."""
+    """The lower 8 bits of a 16-bit colour image, as RGB. Pillow gives these when told the opposite byte order."""
     bands, _, order = _raw_mode(image.tile[0]).partition(";16")
     is_big_endian = order == "B" or (order == "N" and sys.byteorder == "big")
     # Grey with alpha has no such order, but its four bytes can be read as four channels.

@@ -1,73 +1,92 @@
-"""Warnings for images that would be trained on as something else than they are: flat, clipped or grey."""
+"""Checks that decoding has not spoilt the images by clipping their values, or losing their contrast or colour.
+
+A loss that a config key asked for gives a warning. Where no key did, the data is refused with the key to set.
+"""
 
 import collections
-import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping, Sequence
 
-from stylegan.config.data import format_range
+from stylegan.config.data import DataConfig, format_range
 from stylegan.data.decoding import Traits
 from stylegan.data.phrases import listed
-from stylegan.data.values import USUAL, Range, Ranges, Storage, Values, spanning
+from stylegan.data.values import Range, Ranges, Storage, Values, spanning
+from stylegan.errors import InputError
 
 _TOLERATED_FLAT_SHARE = 0.01  # Any large set has a few pictures of fog.
-_DULL_SHARE = 0.6  # Of the range. It takes in 15 bits in 16, and values from -0.02 to 1 in -1 to 1.
+_TOLERATED_BLACK_SHARE = 0.1
+_FEWEST_BLACK = 3
+_NEARLY_BLACK = 31  # The brightest level of such an 8-bit image.
 _NAMED_IMAGES = 3
 
-Namer = Callable[[int], str]
 
+def check(traits: Mapping[int, Traits], names: Sequence[str], ranges: Ranges, config: DataConfig) -> list[str]:
+    """Check the decoded images for clipped values, lost contrast and lost colour.
 
-def _by_storage(traits: Mapping[int, Traits]) -> dict[Storage, dict[int, Values]]:
-    groups: dict[Storage, dict[int, Values]] = collections.defaultdict(dict)
-    for index, each in traits.items():
-        groups[each.values.storage][index] = each.values
-    return groups
-
-
-def warnings(traits: Mapping[int, Traits], name_of: Namer, ranges: Ranges, *, range_is_set: bool) -> Iterator[str]:
-    """`traits` are those of the decoded images, by index."""
+    Returns the warnings, or raises InputError. `traits` has an item for each decoded image, by its index in `names`.
+    """
 
     def some(indices: list[int]) -> str:
-        names = listed(map(name_of, sorted(indices)[:_NAMED_IMAGES])) + (", ..." * (len(indices) > _NAMED_IMAGES))
-        return f"{len(indices):,} of {len(traits):,} images ({names})"
+        shown = listed(names[index] for index in sorted(indices)[:_NAMED_IMAGES])
+        return f"{len(indices):,} of {len(traits):,} images ({shown}{', ...' * (len(indices) > _NAMED_IMAGES)})"
 
-    for storage, images in _by_storage(traits).items():
+    by_storage: dict[Storage, dict[int, Values]] = collections.defaultdict(dict)
+    for index, each in traits.items():
+        by_storage[each.values.storage][index] = each.values
+    warnings = []
+    for storage, images in by_storage.items():
         used, seen = ranges[storage], spanning(values.range for values in images.values())
-        if not range_is_set and used not in USUAL:
-            yield (
-                f"The values run from {seen}, which fits no usual range. They are scaled so that {used.low:.7g} is "
-                f"black and {used.high:.7g} is white. Set data.range to auto to confirm that, or to two other values."
-            )
         if clipped := [index for index, values in images.items() if used.clips(values.range)]:
-            yield (
+            warnings.append(
                 f"{some(clipped)} are clipped: the values run from {seen}, but black to white is {used}. "
                 f"Unless that is meant, set data.range to auto, or to {_suggested(seen)}."
             )
-        if flat := _flat(images, storage, used, seen):
-            theirs = spanning(images[index].range for index in flat)
-            bulk = spanning(images[index].bulk for index in flat)
-            outliers = used.flattens(bulk) and not used.flattens(theirs)
-            yield (
-                f"{some(flat)} come out nearly flat: their values run from {theirs}"
-                f"{f', and without outliers from {bulk}' if outliers else ''}, but black to white is {used}. "
-                f"Set data.range to the values of black and white, such as {_suggested(bulk if outliers else theirs)}"
-                f"{', or to auto' if used.flattens(seen) else ''}."
-            )
-        elif storage and not range_is_set and 0 < (share := seen.span / used.span) < _DULL_SHARE:
-            yield (
-                f"The values run from {seen}, but black to white is {used}, so they use only {math.ceil(share * 256)} "
-                f"of 256 levels. Set data.range to auto to spread them, or to {format_range(*used)} if that is meant."
-            )
+        if storage:
+            warnings += _check_contrast(images, used, some, config)
+        elif config.range is None and not config.companions:
+            _refuse_nearly_black(images, len(traits), some)
     if greyed := [index for index, each in traits.items() if each.lost_colour]:
-        yield f"{some(greyed)} are in colour, but will be used in grey. To keep the colour, set data.channels to 3."
+        warnings.append(f"{some(greyed)} are in colour, but will be used in grey, since data.channels is 1.")
+    return warnings
 
 
-def _flat(images: Mapping[int, Values], storage: Storage, used: Range, seen: Range) -> list[int]:
-    """No range helps an image of one value. Among 8-bit images, a few dark ones are just dark."""
-    varied = [index for index, values in images.items() if values.low < values.high]
-    if used.flattens(seen) and (varied or (storage and seen.low < seen.high)):
-        return list(images)
-    flat = [index for index in varied if storage and used.flattens(images[index].bulk)]
-    return flat if len(flat) > _TOLERATED_FLAT_SHARE * len(images) else []
+def _check_contrast(
+    images: Mapping[int, Values], used: Range, some: Callable[[list[int]], str], config: DataConfig
+) -> list[str]:
+    """Warn or raise if images of more than 8 bits have almost no contrast once they are scaled to the range `used`.
+
+    One hot pixel, or a -9999 that marks missing data, can stretch the range that far.
+    """
+    flat = [index for index, values in images.items() if values.low < values.high and used.flattens(values.bulk)]
+    if len(flat) <= _TOLERATED_FLAT_SHARE * len(images):
+        return []
+    bulk = spanning(images[index].bulk for index in flat)
+    if not used.flattens(bulk):  # Each is flat at a level of its own, so no range would help.
+        return []
+    problem = (
+        f"{some(flat)} come out nearly flat: without outliers their values run from {bulk}, but black to white is "
+        f"{used}."
+    )
+    if config.range in (None, "auto") and len(flat) > len(images) / 2:
+        raise InputError(
+            f"{problem} Set data.range to {_suggested(bulk)} to spread those values and clip the rest, "
+            f"or to {format_range(*used)} to keep every value."
+        )
+    return [f"{problem} Unless that is meant, set data.range to the values of black and white."]
+
+
+def _refuse_nearly_black(images: Mapping[int, Values], total: int, some: Callable[[list[int]], str]) -> None:
+    """Raise InputError if many 8-bit images are nearly black, as masks that hold class numbers are.
+
+    A few are tolerated, since they may be very dark photos.
+    """
+    dark = [index for index, values in images.items() if values.low < values.high <= _NEARLY_BLACK]
+    if len(dark) >= min(_FEWEST_BLACK, total) and len(dark) > _TOLERATED_BLACK_SHARE * total:
+        seen = spanning(images[index].range for index in dark)
+        remedy = "Set data.range to auto to brighten them" if len(dark) == total else "If they are masks, remove them"
+        raise InputError(
+            f"{some(dark)} are nearly black: their values run from {seen}, out of 255. {remedy}, or set data.range to "
+            "0,255 to train on them as they are."
+        )
 
 
 def _suggested(seen: Range) -> str:

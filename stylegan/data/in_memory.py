@@ -15,7 +15,7 @@ from stylegan.errors import InputError
 
 
 def dataset_from(data: Any, config: DataConfig) -> Dataset:
-    """`data` is an array, a pair (images, labels) or a Dataset. Arrays are read as they would be from an .npz file."""
+    """Make a Dataset from an array, a pair (images, labels) or a Dataset. Arrays are read as from an .npz file."""
     if isinstance(data, Dataset):
         _check_agrees(data, config)
         return data
@@ -41,7 +41,7 @@ def _as_array(values: Any) -> NDArray[Any]:
 
 
 def _digest(images: NDArray[Any]) -> str:
-    """The cache knows an array by its content, since it may have been changed in place."""
+    """A hash of an array's content. It is the array's key in the cache, as an array has no path or date."""
     digest = xxhash.xxh3_128(f"{images.dtype} {images.shape}".encode())
     for image in images:
         digest.update(np.asarray(image).tobytes())
@@ -54,7 +54,8 @@ def _check_agrees(dataset: Dataset, config: DataConfig) -> None:
         "resolution": format_size(info.width, info.height),
         "channels": info.channels,
         "labels": info.label_dim > 0,
+        "pixel_art": bool(info.pixel_art),
     }
     for key, fact in facts.items():
-        if (given := getattr(config, key)) not in (None, fact):
+        if (given := getattr(config, key)) not in (None, "auto", fact):
             raise InputError(f"data.{key} is {given}, but the Dataset has {fact}. Open it with that, or unset the key.")

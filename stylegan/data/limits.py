@@ -1,4 +1,4 @@
-"""The most that is read from a data set. Each limit is far above real use, and docs/data.md states it."""
+"""Limits on the size of a data set and its files. Each is far above real use, and docs/data.md states it."""
 
 import contextlib
 import json
@@ -11,6 +11,8 @@ MAX_IMAGES = 100_000_000
 MAX_PIXELS = 300_000_000
 MAX_IMAGE_BYTES = 1_000_000_000
 MAX_LABEL_FILE_BYTES = 500_000_000
+MAX_PAGES = 20_000  # Of one TIFF file.
+MAX_UNPACKED_ARRAY_BYTES = 8_000_000_000  # Of idx and CIFAR files, which are read into memory.
 MAX_CLASSES = 100_000  # A larger number is an identifier, and its one-hot vectors would fill the memory.
 MAX_MULTI_HOT_VALUES = 1_000_000_000
 MAX_DEPTH = 64  # Of folders, and of JSON.
@@ -37,7 +39,7 @@ def check_expansion(subject: object, packed_bytes: int, unpacked_bytes: int) -> 
 
 @contextlib.contextmanager
 def refusing_past_memory(subject: object) -> Iterator[None]:
-    """For data that is within the limits, on a machine that is too small for it."""
+    """Turn running out of memory into an InputError. Data within the limits may still be too much for a machine."""
     try:
         yield
     except MemoryError as error:
@@ -45,7 +47,7 @@ def refusing_past_memory(subject: object) -> Iterator[None]:
 
 
 def parse_json(text: str | bytes, subject: object, **options: Any) -> Any:
-    """`json.loads`, which raises InputError for a document that is nested too deeply."""
+    """Parse JSON as `json.loads` does, but raise InputError for a document that is nested too deeply."""
     try:
         document = json.loads(text, **options)
     except RecursionError:

@@ -19,7 +19,7 @@ from stylegan.data.decoding import Content, Traits, UnreadableImageError, decode
 from stylegan.data.limits import refusing_past_memory
 from stylegan.data.report import Report
 from stylegan.data.sources import dataset_json, open_source
-from stylegan.data.target import choose_target
+from stylegan.data.target import read_with_target
 from stylegan.errors import InputError, StyleGANError
 from stylegan.io.atomic import replacing
 
@@ -29,14 +29,17 @@ _IMAGES_A_FOLDER = 1000
 def write_zip(config: DataConfig, dest: Path, *, overwrite: bool = False, max_images: int | None = None) -> int:
     """Convert the images as training would, and return how many were written. `dest` appears whole or not at all."""
     _check_destination(dest, Path(config.path), overwrite)
-    with quiet_pillow(), refusing_past_memory(config.path):
-        source = open_source(config)
-        report = Report(source, choose_target(source, config), config)
+
+    def write(report: Report) -> int:
+        count = len(report.source.names)
         with _published_when_whole(dest) as file, zipfile.ZipFile(file, "w") as archive:
-            names = _write_images(archive, report, min(len(source.names), max_images or len(source.names)))
+            names = _write_images(archive, report, min(count, max_images or count))
             labels = report.conclude(list(report.traits))
             archive.writestr(_member(dataset_json.NAME), dataset_json.dump_labels(names, labels))
-    return len(names)
+        return len(names)
+
+    with quiet_pillow(), refusing_past_memory(config.path):
+        return read_with_target(open_source(config), config, write)
 
 
 def _check_destination(dest: Path, source: Path, overwrite: bool) -> None:
@@ -53,7 +56,7 @@ def _write_images(archive: zipfile.ZipFile, report: Report, count: int) -> list[
     source, target = report.source, report.target
 
     def convert(content: Content) -> tuple[Traits, bytes]:
-        pixels, traits = decode(content, target)
+        pixels, traits, _ = decode(content, target)
         png = io.BytesIO()
         Image.fromarray(pixels[..., 0] if target.channels == 1 else pixels).save(png, "PNG", compress_level=0)
         return traits, png.getvalue()
@@ -80,14 +83,14 @@ def _write_images(archive: zipfile.ZipFile, report: Report, count: int) -> list[
 
 
 def _in_proportion(classes: NDArray[np.int64]) -> list[int]:
-    """An order in which any first few hold each class's share. In source order they may all be of one class."""
+    """An order of the images that interleaves the classes, so that its first n keep their proportions."""
     by_class, sizes = np.argsort(classes, kind="stable"), np.bincount(classes)
     ranks = np.arange(len(classes)) - np.repeat(sizes.cumsum() - sizes, sizes)
     return by_class[np.argsort(ranks / sizes[classes[by_class]], kind="stable")].tolist()
 
 
 def _member(name: str) -> zipfile.ZipInfo:
-    """Undated, so that the same images always give the same zip."""
+    """A zip entry without a date, so that the same images always give the same zip."""
     member = zipfile.ZipInfo(name)
     member.external_attr = 0o100644 << 16
     return member

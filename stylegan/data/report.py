@@ -1,4 +1,4 @@
-"""The account of a pass over a source: what was used, changed and skipped."""
+"""The summary of reading a data set: which images were used, converted and skipped."""
 
 import collections
 import dataclasses
@@ -25,13 +25,22 @@ _LISTED_SKIPS = 100
 _LISTED_CLASSES = 100
 
 
+class UnlikeTheSampleError(Exception):
+    """An image has colour or more than 8 bits, unlike the sample from which the channels and range were chosen."""
+
+    def __init__(self, index: int) -> None:
+        self.index = index
+
+
 @dataclasses.dataclass
 class Report:
-    """Takes the outcome of each image, and stops the pass as soon as too many have been skipped."""
+    """Records which images were used or skipped, and raises InputError as soon as too many have been skipped."""
 
     source: Source
     target: Target
     config: DataConfig
+    surveyed: Sequence[int] = ()
+    """The images for which UnlikeTheSampleError was raised already."""
     traits: dict[int, Traits] = dataclasses.field(default_factory=dict)
     """Of each image that was decoded, by its index in the source."""
     skipped: dict[str, str] = dataclasses.field(default_factory=dict)
@@ -41,6 +50,10 @@ class Report:
         self._stop_if_too_many_skipped("Label or remove them, or set data.labels to false")
 
     def use(self, index: int, traits: Traits) -> None:
+        needs_colour = traits.lost_colour and self.config.channels is None
+        needs_range = traits.values.storage and self.config.range is None and self.target.ranges == NOMINAL
+        if (needs_colour or needs_range) and len(self.surveyed) < 2:  # Once for each need.
+            raise UnlikeTheSampleError(index)
         self.traits[index] = traits
 
     def skip(self, index: int, reason: str) -> None:
@@ -49,13 +62,16 @@ class Report:
 
     @functools.cached_property
     def ranges(self) -> dict[Storage, Range]:
-        """After the pass, black to white for each storage that occurred: deep ones first, and the commonest first."""
+        """The values of black and white for each storage type in the data.
+
+        Types of more than 8 bits come first, and the commonest of them first.
+        """
         counts = collections.Counter(traits.values.storage for traits in self.traits.values())
         storages = sorted(counts, key=lambda storage: (not storage, -counts[storage], storage))
         return {storage: self.target.ranges[storage] for storage in storages}
 
     def conclude(self, used: Sequence[int], *, decoded: bool = True) -> Labels:
-        """Give the warnings and the summary, and return the labels of the images used.
+        """Log the warnings and the summary of the data set, and return the labels of the images used.
 
         Args:
             used: Indices in the source.
@@ -64,6 +80,7 @@ class Report:
         source, target = self.source, self.target
         if not used:
             raise nothing_usable(source, self.skipped)
+        warnings = fidelity.check(self.traits, source.names, target.ranges, self.config)
         labels = source.labels.subset(used)
         if self.skipped:
             heading = f"Skipped {counted(len(self.skipped), 'image')} in {source.path}:"
@@ -78,13 +95,21 @@ class Report:
         summary = f"Data: {source.path} at {shape}: {counted(len(used), 'image')} {counts}. {_described(labels)}"
         if scaled := [str(each) for storage, each in self.ranges.items() if storage or each != NOMINAL[storage]]:
             summary += f" Black to white is {' or '.join(dict.fromkeys(scaled))}."
+        if art := target.pixel_art:
+            summary += (
+                f" Read as pixel art, with about {art.palette_size} colours an image (data.pixel_art false turns that "
+                "off)."
+            )
+        if flattened := sum(traits.lost_transparency for traits in self.traits.values()):
+            summary += (
+                f" {counted(flattened, 'transparent image')} laid on {target.background} (data.channels 4 keeps alpha)."
+            )
+        if source.companions:
+            summary += f" Left out: {listed(source.companions)} (data.companions true keeps them)."
         if source.ignored:
             summary += f" Other files, ignored: {tallied(source.ignored)}."
         log.info(summary)
-        range_is_set = self.config.range is not None
-        for warning in fidelity.warnings(
-            self.traits, source.names.__getitem__, target.ranges, range_is_set=range_is_set
-        ):
+        for warning in warnings:
             log.warning(warning)
         return labels
 

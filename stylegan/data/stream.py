@@ -43,7 +43,9 @@ class _Purpose(enum.IntEnum):
 def batches(
     dataset: Dataset, *, seed: int, start: int, batch: int, mirror: bool, places: ArrayLike | None = None
 ) -> Iterator[Iterator[Batch]]:
-    """Batches without end, loaded in the background. Each epoch is a fresh permutation, and a batch may span several.
+    """Yield an endless iterator of training batches, which are loaded in the background.
+
+    Each epoch is a fresh permutation, and a batch may span several.
 
     Args:
         dataset: The images and labels.
@@ -81,7 +83,7 @@ def batches(
 
 
 def _hash(seed: int, *keys: ArrayLike) -> NDArray[np.uint64]:
-    """64 random bits for each element of the keys, broadcast together: one SplitMix64 step a key."""
+    """Hash the seed and the keys, which are broadcast together, to 64 random bits an element, with SplitMix64."""
     bits = np.zeros(1, np.uint64)
     for key in (int(seed) % 2**64, *keys):
         bits = bits + (np.array(key, np.uint64, ndmin=1) + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15)

@@ -34,10 +34,11 @@ def map_ahead(
 def parallel_map(
     function: Callable[[Item], Result], items: Iterable[Item], *, item_bytes: int, remote: bool = False
 ) -> Iterator[Iterator[Result]]:
-    """The results in order, computed on all cores in bounded memory. Leaving the block drops the work not begun.
+    """Map `function` over `items` on threads, in bounded memory. Yields an iterator of the results in order.
 
-    Small items are grouped by their typical size, so that a task outweighs the cost of handing it over, and is
-    still short enough to wait for after Ctrl-C. Remote items are mostly waited for, so they get more threads.
+    Leaving the block cancels the work not begun. Small items are grouped by their typical size, `item_bytes`, so that a
+    task outweighs the cost of handing it over, and is still short enough to wait for after Ctrl-C. Remote items are
+    mostly waited for, so they get more threads.
     """
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     threads = min(cores, _MAX_THREADS) if item_bytes >= _MIN_PARALLEL_BYTES else 1

@@ -1,4 +1,4 @@
-"""From stored values to 256 grey levels: which values are black and white, and what an image loses by that."""
+"""Scaling stored pixel values to 8 bits: choosing the values of black and white, and detecting clipping."""
 
 import enum
 from collections.abc import Iterable
@@ -7,14 +7,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-_FLAT_SHARE = 1 / 8  # Of the range, or 32 grey levels. 12 bits in 16 take half of that.
+_FLAT_SHARE = 1 / 8  # Of the range, or 32 grey levels.
 _ROUNDING_SHARE = 1 / 1000  # Of the range, and so below half a grey level.
 _SAMPLED_VALUES = 4096
 _OUTLIER_SHARE = 1 / 50  # Of the distinct values, at each end.
 
 
 class Storage(enum.IntEnum):
-    """How an image's values are stored. All but the first are called deep."""
+    """How an image's values are stored. An image is "deep" if they are not plain 8-bit ones."""
 
     BYTE = 0
     INTEGER_FILE = 1
@@ -50,7 +50,7 @@ NOMINAL: Ranges = _BYTE, _WORD, _UNIT, _UNIT, _UNIT
 
 
 class Values(NamedTuple):
-    """What one image holds before it is scaled."""
+    """The storage type and the range of one image's pixel values, before scaling."""
 
     storage: Storage
     low: float
@@ -69,7 +69,7 @@ class Values(NamedTuple):
 
 
 def measure(samples: NDArray[Any], storage: Storage) -> Values:
-    """Raises ValueError for NaN and infinity."""
+    """The range of an image's values, with and without outliers. Raises ValueError for NaN and infinity."""
     low, high = float(samples.min()), float(samples.max())
     if not np.isfinite(high - low):
         raise ValueError(f"its values must be finite, but run from {Range(low, high)}")
@@ -86,32 +86,32 @@ def spanning(ranges: Iterable[Range]) -> Range:
 
 
 def own_range(seen: Range) -> Range:
-    """The range that spreads these values over all grey levels. Values that are all the same become black."""
+    """The values of black and white that stretch `seen` to full contrast: its minimum and its maximum.
+
+    If those are equal, white is set higher, so that the single value is black.
+    """
     return seen if seen.low < seen.high else Range(seen.low, seen.low + max(abs(seen.low), 1))
 
 
 def default_range(seen: Range, storage: Storage) -> Range:
-    """The narrowest usual range that holds these values, or else their own."""
-    candidates = {Storage.BYTE: [_BYTE], Storage.INTEGER_FILE: [_WORD]}.get(storage, USUAL)
+    """The default values of black and white for data whose values span `seen`.
+
+    It is a conventional range, such as 0 to 1 or 0 to 4095, if the values fit in it and use enough of it. Otherwise it
+    is their own range.
+    """
+    if storage == Storage.BYTE:
+        return _BYTE
+    if storage in (Storage.FLOAT_FILE, Storage.FLOAT_ARRAY):
+        # Values from -0.02 to 1 would use only half of -1 to 1.
+        candidates = [_UNIT, *[_SIGNED] * (seen.low < -0.1), _BYTE, *[_WORD] * (seen.high > _WORD.high / 2)]
+    else:
+        candidates = [_UNIT, _SIGNED, *(Range(0.0, 2.0**bits - 1) for bits in range(8, 17))]
     usual = next((candidate for candidate in candidates if not candidate.clips(seen)), None)
-    # Floats up to 2.6 are no dark image of 0 to 255, whereas small whole numbers may well be one.
-    may_be_dark = usual in (_UNIT, _SIGNED) or (
-        storage not in (Storage.FLOAT_FILE, Storage.FLOAT_ARRAY) and seen.low >= 0
-    )
-    if usual is None or (usual.flattens(seen) and seen.low < seen.high and not may_be_dark):
-        return own_range(seen)
-    return usual
-
-
-def legacy_range(seen: Range, storage: Storage) -> Range:
-    """The same under `data.legacy`: a file has its nominal range, and an array the first usual one, however flat."""
-    if storage <= Storage.FLOAT_FILE:
-        return NOMINAL[storage]
-    return next((candidate for candidate in USUAL if not candidate.clips(seen)), own_range(seen))
+    return own_range(seen) if usual is None or (usual.flattens(seen) and seen.low < seen.high) else usual
 
 
 def to_levels(samples: NDArray[Any], black_to_white: Range) -> NDArray[np.uint8]:
     black, white = black_to_white
-    # Fingerprints hold the rounding of float32, which cannot tell apart the values of every other range.
+    # Stored fingerprints depend on float32's rounding in the usual ranges. Other ranges may need more precision.
     exact = samples.astype(np.float32 if black_to_white in USUAL else np.float64)
     return np.rint((exact.clip(black, white) - black) * (255 / (white - black))).astype(np.uint8)

@@ -1,4 +1,4 @@
-"""The checks and timings in turn, each printed as it ends."""
+"""Running the checks and timings of `stylegan doctor` in order, and printing each result."""
 
 import dataclasses
 import importlib.metadata
@@ -13,7 +13,8 @@ from stylegan import hardware, parallel, runtime
 from stylegan.config import Config
 from stylegan.console import console
 from stylegan.doctor import timing
-from stylegan.doctor.agreement import check_agreement
+from stylegan.doctor.agreement import LIMITS, check_agreement
+from stylegan.doctor.half_precision import gradient_errors
 from stylegan.doctor.resuming import differences_after_resume
 from stylegan.doctor.workload import without_data
 from stylegan.errors import StyleGANError
@@ -25,11 +26,11 @@ _MEMORY_ADVICE = "Time a smaller model with --config."
 
 
 class Examination:
-    """`report` grows as the work is done, so it holds what was found even if a later part fails."""
+    """One run of `stylegan doctor`. `report` grows as it goes, so it keeps its findings if a later part fails."""
 
     def __init__(self, config: str | None, minutes: float) -> None:
         self._config, self._deadline = config, time.monotonic() + 60 * minutes
-        self._settings = without_data(config, {}) if config else None  # A bad one is refused before any work.
+        self._settings = without_data(config, {}, 0) if config else None  # A bad one is refused before any work.
         self.problems: list[str] = []
         self.report: dict[str, Any] = {"problems": self.problems}
 
@@ -74,13 +75,15 @@ class Examination:
         console.print("The resumed run ends in the same bits.")
 
     def _check_and_time(self) -> None:
-        """The default formulation and precision always have their turn, and the others while there is time."""
+        """Check and time the default formulation and precision, and then the others while there is time."""
         settings, waiting = self._timed_settings(), timing.choices()
         shape = {"resolution": settings.data.resolution, "batch": settings.train.batch}
         self.report |= {"workload": shape | settings.model.model_dump(), "agreement": [], "timings": []}
         # Half precision's limits are wide, so only float32 would show a small fault in the default formulation.
         first = list(dict.fromkeys([(waiting[0][0], "float32"), waiting[0]]))
         self._check(first)
+        if (precision := waiting[0][1]) != "float32":
+            self._check_real_scale(precision)
         longest = 0.0
         while waiting and (not longest or time.monotonic() + longest < self._deadline):
             started, choice = time.monotonic(), waiting.pop(0)
@@ -106,6 +109,18 @@ class Examination:
                 console.print(f"{result.formulation}, {result.precision}: agrees with the CPU. Errors: {errors}")
             else:
                 self._found(f"{result.formulation}, {result.precision} does not agree with the CPU. Errors: {errors}")
+
+    def _check_real_scale(self, precision: str) -> None:
+        """Compare half-precision gradients with float32 ones, at a realistic resolution, batch size and R1 γ."""
+        self.report["gradient_errors"] = found = {}
+        models = {"": self._timed_settings()}
+        if self._config != "fast":
+            models["fast's "] = without_data("fast", {}, parallel.device_count())
+        for prefix, settings in models.items():
+            for phase, errors in gradient_errors(settings, [precision], images=4):
+                found[prefix + phase] = error = errors[precision]
+                say = self._found if error > LIMITS[precision][1] else console.print
+                say(f"{prefix}{phase}: the gradient in {precision} is {error:.1%} from that in float32.")
 
     def _time(self, settings: Config, formulation: str, precision: str) -> None:
         try:

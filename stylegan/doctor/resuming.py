@@ -1,4 +1,4 @@
-"""Whether a run that is resumed in a new process, which compiles afresh, ends in the same bits."""
+"""Checking that a run resumed in a new process, which compiles afresh, ends bit-identical to an unbroken run."""
 
 import os
 import subprocess
@@ -22,7 +22,10 @@ _FLAGS = (
 
 
 def differences_after_resume() -> list[str]:
-    """The checkpoint's entries that differ from an unbroken run's. Call it before JAX starts and takes the devices."""
+    """Train a small run, resume it from halfway, and return the names of the final checkpoint entries that differ.
+
+    Both runs are subprocesses, so call this before JAX starts in this process and takes the devices.
+    """
     with tempfile.TemporaryDirectory() as name:
         unbroken, resumed = Path(name, "unbroken"), Path(name, "resumed")
         expected = _train(unbroken)

@@ -1,4 +1,4 @@
-"""How long each phase takes, in each formulation and precision."""
+"""Timing each phase of a training step, in each formulation and precision."""
 
 import dataclasses
 import time
@@ -25,7 +25,7 @@ class Timing:
 
 
 def choices() -> list[tuple[str, str]]:
-    """Each (formulation, precision) that may suit this device: first the default, then those nearest to it."""
+    """The (formulation, precision) pairs to time on this device: first the default, then those most like it."""
     device = jax.local_devices()[0]
     usual = usual_formulation(device), fastest_precision(device)
     formulations = ["winograd", "plain"] if device.platform == "cpu" else [f for f in FORMULATIONS if f != "winograd"]
@@ -46,7 +46,10 @@ def time_phases(settings: Config, formulation: str, precision: str) -> Timing:
 
 
 def _seconds(start: Callable[[], None], wait: Callable[[], None]) -> float:
-    """The mean of calls made one behind another, as a run makes them."""
+    """The mean seconds per call of `start`, which queues work on the devices.
+
+    As in training, the calls are queued back to back. `wait` blocks until they have all finished.
+    """
 
     def mean_of(calls: int) -> float:
         started = time.perf_counter()

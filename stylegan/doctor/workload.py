@@ -8,10 +8,13 @@ import jax
 import numpy as np
 
 from stylegan import parallel, runtime
-from stylegan.config import Config, load_config
-from stylegan.config.derive import derive
+from stylegan.config import Config, keys, load_config
+from stylegan.config.derive import derive, fill
+from stylegan.config.fast import ON_A_CPU, ON_ACCELERATORS, fast_defaults
 from stylegan.data import Batch
+from stylegan.features.backbone import RANDOM
 from stylegan.gan.config import Hyperparameters, StepConfig
+from stylegan.gan.from_config import step_config_of
 from stylegan.gan.initialization import initial_state
 from stylegan.gan.step import TrainingStep
 
@@ -19,10 +22,17 @@ EMA = "EMA"
 
 
 def without_data(config: str, overrides: Mapping[str, Any], accelerators: int = 1) -> Config:
-    """A preset or a file, with defaults derived as for unlabelled images. Those are RGB at 256 px unless it says."""
-    given = load_config(config, {"run_dir": "unused", "data.path": "unused", **overrides})
-    shape = {"resolution": given.data.resolution or 256, "channels": given.data.channels or 3}
-    return derive(given.model_copy(update={"data": given.data.model_copy(update=shape)}), accelerators)
+    """Load a preset or config file and derive its defaults without opening a data set.
+
+    It assumes unlabelled RGB images at 256 px, unless the config sets the resolution or the channels. A backbone has
+    random weights, unless `overrides` sets `feature_d.weights`. `accelerators` is 0 for a CPU.
+    """
+    unused = {"run_dir": "unused", "data.path": "unused", "feature_d.weights": RANDOM}
+    given, devices = keys.values_of(load_config(config, {**unused, **overrides})), max(accelerators, 1)
+    values = fill(given, {"data.resolution": 256, "data.channels": 3})
+    if values["defaults"] == "fast":
+        values = fill(values, fast_defaults(values, ON_ACCELERATORS if accelerators else ON_A_CPU, devices, images=0))
+    return derive(keys.build(values), devices)
 
 
 def random_batch(config: StepConfig) -> Batch:
@@ -32,14 +42,19 @@ def random_batch(config: StepConfig) -> Batch:
 
 
 class Workload:
-    """If the config augments, it does so at p = 0.5."""
+    """A training step with a new state and a random batch, for timing.
+
+    It is a step of the recipe's last stage, and any augmentation runs at p = 0.5.
+    """
 
     def __init__(self, settings: Config) -> None:
-        self.config = StepConfig.from_config(settings, label_dim=0)
+        self.config = step_config_of(settings, label_dim=0)
         self._step = TrainingStep(self.config, Hyperparameters.from_config(settings))
-        self._batch, state = random_batch(self.config), initial_state(self.config, seed=0)
+        self._batch, state = random_batch(self.config), initial_state(self.config, 0)
         self.state = parallel.replicate(state.replace(augment=state.augment | {"p": np.float32(0.5)}))
-        self.intervals = {phase.name: interval for phase, interval in self._step.intervals.items()} | {EMA: 1}
+        self._step.start_at(0, late := max(phase.stage(self.config).start for phase in self._step.intervals))
+        due = (phase for phase in self._step.intervals if late in phase.stage(self.config))
+        self.intervals = {phase.name: self._step.intervals[phase] for phase in due} | {EMA: 1}
 
     def programs(self) -> list[runtime.Program]:
         return self._step.programs(self.state, self._batch)
@@ -48,7 +63,7 @@ class Workload:
         self.state = self._step(self.state, self._batch, step)
 
     def phases(self) -> dict[str, Callable[[], None]]:
-        """A function that starts each phase, and the EMA's update, by the names in `intervals`."""
+        """For each phase and the EMA update, by name, a function that queues it on the devices without waiting."""
         return {
             name: functools.partial(self._run, program, inputs)
             for name, (program, (_, *inputs)) in zip(self.intervals, self.programs(), strict=True)

@@ -1,200 +1,217 @@
-"""What each control of the page does."""
+"""Event handlers for the explorer's quick controls: the picture, seeds, snapshots, edits and favourites."""
 
 import dataclasses
-import functools
-import html
-from collections.abc import Callable
-from pathlib import Path
+import hashlib
+import json
 from typing import Any
 
 import gradio as gr
+import numpy as np
 
-from stylegan.errors import InputError, StyleGANError
+from stylegan.errors import InputError
+from stylegan.explorer.collection import MOST_FAVOURITES
 from stylegan.explorer.markup import render
 from stylegan.explorer.page import Page, step_choices
-from stylegan.explorer.studio import SEEDS_A_PAGE, Step, Studio
+from stylegan.explorer.snapshots import Step
+from stylegan.explorer.studio import SEEDS_A_PAGE, Studio
 from stylegan.explorer.view import View, truncation
+from stylegan.explorer.wiring import AT_ONCE, EACH_CLICK, REDRAWING, explained, newest
 from stylegan.inference.arguments import LAST_SEED
 
 _SECONDS_BETWEEN_LISTINGS = 3
-_MOST_FAVOURITES = 100
-_AT_ONCE: dict[str, Any] = {"queue": False, "show_progress": "hidden", "api_visibility": "undocumented"}
-# While a slider is dragged, moves that came during a drawing are passed over, but never the last.
-_REDRAWING = _AT_ONCE | {"trigger_mode": "always_last"}
 _AFTER_THE_PICTURE_MS = 300
 
-Kept = list[dict[str, Any]]  # views
+
+def connect(studio: Studio, page: Page, on_load: Any) -> None:
+    _opening(studio, page, on_load)
+    for part in (_picture, _seeds, _snapshots, _edits, _photos, _favourites):
+        part(studio, page)
 
 
-def build(studio: Studio) -> gr.Blocks:
-    with gr.Blocks(title="StyleGAN explorer", analytics_enabled=False) as blocks:
-        page = Page(studio)
-        for connect in (_picture, _seeds, _snapshots, _photo, _favourites, _video):
-            connect(studio, page, blocks.load)
-    return blocks
+def _opening(studio: Studio, page: Page, on_load: Any) -> None:
+    """Set up page loading: restore the tab's last settings, choose the run's opening step, and draw everything."""
+
+    @explained(page.notice)
+    def begin(in_browser: list[dict[str, Any]] | None, *values: Any) -> dict[Any, Any]:
+        for fields in in_browser or []:  # Version 0.1 kept favourites in the browser, each with its photo's styles.
+            photo = fields["photo"] and studio.collection.add_photo(
+                fields["photo"]["name"], np.array(fields["photo"]["w"])
+            )
+            studio.collection.keep(dataclasses.replace(View(**fields), photo=photo or ""))
+        step, captions = studio.snapshots.opening_step(), studio.snapshots.captions()
+        return dict(zip(page.view, values, strict=True)) | {
+            page.step: gr.update(choices=step_choices(captions), value=step),
+            page.steps: json.dumps(list(captions.items())),
+            page.follow: step == max(captions, default=-1),
+            page.browser_favourites: [],
+            page.opened: "yes",
+        }
+
+    restore = f"""(inBrowser, ...values) => {{
+      const saved = JSON.parse(sessionStorage.getItem("{_storage_key(studio)}"));
+      window.restored = true;
+      return [inBrowser, ...(saved ?? values.slice(0, {len(page.view)}))];
+    }}"""
+    outputs = [*page.view, page.step, page.steps, page.follow, page.browser_favourites, page.opened, page.notice]
+    on_load(begin, [page.browser_favourites, *page.view], outputs, js=restore, **AT_ONCE)
 
 
-def _picture(studio: Studio, page: Page, on_load: Any) -> None:
-    @_explained(page.picture, page.takeaways)
-    def draw(step: Step, *values: Any) -> tuple[str, str]:
-        picture = studio.picture(step, _view(values))
-        return render("picture", picture), render("takeaways", picture)
+def _storage_key(studio: Studio) -> str:
+    """The sessionStorage key for a tab's settings.
 
-    inputs = [page.step, *page.view]
-    changes = [control.change for control in inputs]
-    gr.on([on_load, *changes], draw, inputs, [page.picture, page.takeaways], js=_newest("picture"), **_REDRAWING)
-    page.seed.input(lambda: None, None, page.photo)
-    page.undo.click(lambda: dict.fromkeys(page.amounts, 0), None, page.amounts, **_AT_ONCE)
+    The key depends on the network, since an explorer for a different network may later run on the same port.
+    """
+    return hashlib.sha256(ascii((studio.snapshots.identity, studio.first)).encode()).hexdigest()
 
 
-def _seeds(studio: Studio, page: Page, on_load: Any) -> None:
-    @_explained(page.seeds)
-    def draw(step: Step, first: Any, label: str, trunc: float, cutoff: int, class_mean: bool) -> str:
+def _picture(studio: Studio, page: Page) -> None:
+    @explained(page.picture, page.takeaways)
+    def draw(step: Step, *values: Any) -> list[str]:
+        picture = studio.picture(step, View.of_controls(values))
+        return [*(render(part, picture) for part in ("picture", "takeaways", "mixed_with", "target")), ""]
+
+    inputs, outputs = [page.step, *page.view], [page.picture, page.takeaways, page.mixed_with, page.target, page.notice]
+    settings = f"JSON.stringify(values.slice(1, {len(inputs)}))"
+    remember = f'if (window.restored) sessionStorage.setItem("{_storage_key(studio)}", {settings});'
+    _on_change([page.opened, *inputs], draw, inputs, outputs, js=newest("picture", first=remember))
+    page.seed.input(None, None, page.photo, js="() => ''")
+
+
+def _seeds(studio: Studio, page: Page) -> None:
+    @explained(page.seeds, page.mix_seeds)
+    def draw(step: Step, first: Any, label: str, trunc: float, cutoff: int, class_mean: bool) -> list[str]:
         steering = truncation(label, trunc, cutoff, class_mean, studio.first.num_styles)
-        return render("tiles", studio.seeds(step, first, steering))
+        return [render("tiles", studio.seeds(step, first, steering))] * 2
 
-    def turn(pages: int, first: Any) -> int:
-        return min(max(int(first or 0) + pages * SEEDS_A_PAGE, 0), LAST_SEED)
+    def choose(tile: gr.SelectData) -> tuple[int, str]:
+        return int(str(tile.index)), ""
 
-    def choose(tile: gr.SelectData) -> tuple[Any, None]:
-        return tile.index, None
+    def choose_to_mix(tile: gr.SelectData) -> int:
+        return int(str(tile.index))
 
-    shared: list[Any] = [page.step, page.first_seed, *page.truncation]
-    gr.on(
-        [on_load, *(control.change for control in shared)],
-        draw,
-        shared,
-        page.seeds,
-        js=_newest("seeds", _AFTER_THE_PICTURE_MS),
-        **_REDRAWING,
-    )
-    for button, pages in ((page.previous, -1), (page.next, 1)):
-        button.click(functools.partial(turn, pages), page.first_seed, page.first_seed, **_AT_ONCE)
-    page.seeds.select(choose, None, [page.seed, page.photo], show_progress="hidden")
+    inputs: list[Any] = [page.step, page.first_seed, *page.truncation]
+    waiting = newest("seeds", _AFTER_THE_PICTURE_MS)
+    _on_change([page.opened, *inputs], draw, inputs, [page.seeds, page.mix_seeds], js=waiting)
+    for button, pages in page.turners:
+        # The browser turns the page by itself. Quick clicks would all send the server the same first seed.
+        turn = f"(first) => Math.min(Math.max(Math.floor(first ?? 0) + {pages * SEEDS_A_PAGE}, 0), {LAST_SEED})"
+        button.click(None, page.first_seed, page.first_seed, js=turn, trigger_mode="multiple")
+    page.seeds.select(choose, None, [page.seed, page.photo], **EACH_CLICK)
+    page.mix_seeds.select(choose_to_mix, None, page.mix_seed, **EACH_CLICK)
+    page.unmix.click(None, None, page.mix_seed, js="() => [null]")
 
 
-def _snapshots(studio: Studio, page: Page, on_load: Any) -> None:
-    def list_again(known: dict[int, str], step: int, follows: bool) -> Any:
-        steps = studio.steps() or known
-        wanted = max(steps) if follows else min(steps, key=lambda other: abs(other - step))
-        if (steps, wanted) == (known, step):
+def _snapshots(studio: Studio, page: Page) -> None:
+    def list_again(known: str, step: int, follows: bool) -> Any:
+        if not known or not (captions := studio.snapshots.captions()):
+            return gr.skip()
+        wanted = max(captions) if follows else min(captions, key=lambda other: abs(other - step))
+        listed, note = json.dumps(list(captions.items())), ""
+        if (listed, wanted) == (known, step):
             return gr.skip()
         if wanted != step and not follows:
-            gr.Info(f"The run no longer keeps step {step:,}. This is the nearest, step {wanted:,}.")
+            note = render("status", f"The run no longer keeps step {step:,}. This is the nearest, step {wanted:,}.")
         # A value is sent only if it changes, since the user may be choosing one just now.
-        return steps, gr.update(choices=step_choices(steps)) | ({} if wanted == step else {"value": wanted})
+        return listed, gr.update(choices=step_choices(captions)) | ({} if wanted == step else {"value": wanted}), note
 
-    def move(by: int, known: dict[int, str], step: int) -> tuple[int, bool]:
-        steps = list(known)
-        return steps[min(max(steps.index(step) + by, 0), len(steps) - 1)], False
-
-    if studio.run:
-        triggers = [on_load, gr.Timer(_SECONDS_BETWEEN_LISTINGS).tick, page.follow.input]
-        gr.on(
-            triggers, list_again, [page.steps, page.step, page.follow], [page.steps, page.step], show_progress="hidden"
-        )
+    if studio.snapshots.run:
+        triggers = [gr.Timer(_SECONDS_BETWEEN_LISTINGS).tick, page.follow.input]
+        outputs = [page.steps, page.step, page.step_notice]
+        gr.on(triggers, list_again, [page.steps, page.step, page.follow], outputs, **REDRAWING)
         page.step.input(None, None, page.follow, js="() => false")
         for button, by in ((page.earlier, -1), (page.later, 1)):
-            button.click(functools.partial(move, by), [page.steps, page.step], [page.step, page.follow], **_AT_ONCE)
+            move = f"""(listed, step) => {{
+              const steps = JSON.parse(listed).map(([each]) => each);
+              return [steps[steps.indexOf(step) + {by}] ?? step, false];
+            }}"""
+            button.click(None, [page.steps, page.step], [page.step, page.follow], js=move, trigger_mode="multiple")
 
 
-def _photo(studio: Studio, page: Page, on_load: Any) -> None:
-    @_explained(page.target)
-    def project(
-        step: Step,
-        upload: str | None,
-        label: str,
-        space: Any,
-        steps: Any,
-        progress: gr.Progress = gr.Progress(),  # noqa: B008
-    ) -> dict[Any, Any]:
-        if not upload:
-            raise InputError("Upload a photo first.")
-        photo, target = studio.project(step, Path(upload), label, space, steps, progress)
-        unchanged: dict[Any, Any] = {page.mix_seed: None, **dict.fromkeys(page.amounts, 0)}
-        return {page.target: render("target", target), page.photo: photo, **unchanged}
+def _edits(studio: Studio, page: Page) -> None:
+    @explained(page.sheet)
+    def draw_sheet(step: Step, *values: Any) -> str:
+        return render("tiles", studio.principal_directions(step, View.of_controls(values)))
 
-    inputs = [page.step, page.upload, page.label, page.space, page.num_steps]
-    outputs = [page.target, page.photo, page.mix_seed, *page.amounts]
-    page.project.click(project, inputs, outputs, show_progress_on=page.target)
+    def set_slider(tile: gr.SelectData) -> dict[Any, float]:
+        number, amount = str(tile.index).split(":")
+        return {page.amounts[int(number)]: float(amount)}
 
+    @explained(page.directions)
+    def draw_directions(step: Step, chosen: str) -> tuple[str, Any]:
+        shown = render("directions", studio.directions(step), chosen, studio.collection.directions().get(chosen))
+        return shown, gr.update(interactive=bool(chosen))
 
-def _favourites(studio: Studio, page: Page, on_load: Any) -> None:
-    @_explained(page.favourites)
-    def draw(step: Step, kept: Kept) -> str:
-        if not kept:
-            return render("note", "None yet. This browser remembers the pictures that you keep.")
-        return render("favourites", *studio.favourites(step, _views(kept)))
+    def undo() -> dict[Any, Any]:
+        return {page.direction: ""} | dict.fromkeys(sliders, 0)
 
-    def keep(step: Step, kept: Kept, *values: Any) -> Kept:
-        view = dataclasses.asdict(_view(values))
-        try:
-            if len(kept) >= _MOST_FAVOURITES:
-                raise InputError(f"There can be at most {_MOST_FAVOURITES} favourites. Download them, and forget some.")
-            studio.picture(step, _view(values))
-        except StyleGANError as error:
-            gr.Warning(html.escape(str(error)))
-            return kept
-        return kept if view in kept else [*kept, view]
-
-    def forget(kept: Kept, *values: Any) -> Kept:
-        return [view for view in kept if View(**view) != _view(values)]
-
-    def choose(kept: Kept, tile: gr.SelectData) -> list[Any]:
-        *values, amounts = dataclasses.astuple(View(**kept[tile.index]))
-        return [*values, *amounts]
-
-    gr.on([on_load, page.step.change, page.kept.change], draw, [page.step, page.kept], page.favourites, **_REDRAWING)
-    page.keep.click(keep, [page.step, page.kept, *page.view], page.kept, show_progress="hidden")
-    page.forget.click(forget, [page.kept, *page.view], page.kept, **_AT_ONCE)
-    page.forget_all.click(
-        None, page.kept, page.kept, js="(kept) => [confirm('Forget all the favourites?') ? [] : kept]"
-    )
-    page.favourites.select(choose, page.kept, page.view, show_progress="hidden")
+    sliders = [page.direction_amount, *page.amounts]
+    page.show_sheet.click(draw_sheet, [page.step, *page.view], page.sheet, **REDRAWING)
+    page.sheet.select(set_slider, None, page.amounts, **EACH_CLICK)
+    page.undo.click(undo, None, [page.direction, *sliders], **AT_ONCE)
+    inputs = [page.step, page.direction]
+    _on_change([page.revision, *inputs], draw_directions, inputs, [page.directions, page.direction_amount])
+    page.directions.select(_value_of, None, page.direction, **EACH_CLICK)
 
 
-def _video(studio: Studio, page: Page, on_load: Any) -> None:
-    @_explained(page.video_command)
-    def make(step: Step, kept: Kept, w_frames: Any, progress: gr.Progress = gr.Progress()) -> tuple[str, Any]:  # noqa: B008
-        path, command = studio.video(step, _views(kept), w_frames, progress)
-        return render("commands", [command]), gr.update(value=str(path), visible=True)
+def _photos(studio: Studio, page: Page) -> None:
+    @explained(page.photos)
+    def draw(step: Step, chosen: str) -> str:
+        return render("tiles", studio.photos(step), chosen)
 
-    inputs = [page.step, page.kept, page.w_frames]
-    page.render.click(make, inputs, [page.video_command, page.video], show_progress_on=page.video_command)
-
-
-def _newest(drawing: str, wait_ms: int = 0) -> str:
-    """A script that gives a drawing the controls' values as they are after a wait.
-
-    Controls that are set together each ask for a drawing, some before the rest are set, and any may be answered last.
-    """
-    return f"""async (...values) => {{
-      window.newest_{drawing} = values;
-      await new Promise((wake) => setTimeout(wake, {wait_ms}));
-      return window.newest_{drawing};
-    }}"""
+    _on_change([page.revision, page.photo], draw, [page.step, page.photo], [page.photos])
+    page.photos.select(_value_of, None, page.photo, **EACH_CLICK)
 
 
-def _explained(place: gr.HTML, *emptied: gr.HTML) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
-    """Show the message of a failure in `place`, which must be one of the outputs."""
+def _favourites(studio: Studio, page: Page) -> None:
+    collection = studio.collection
 
-    def decorate(handler: Callable[..., Any]) -> Callable[..., Any]:
-        @functools.wraps(handler)
-        def explaining(*values: Any) -> Any:
-            try:
-                return handler(*values)
-            except StyleGANError as error:
-                return {place: render("message", error)} | dict.fromkeys(emptied, "")
+    @explained(page.favourites)
+    def draw(step: Step) -> str:
+        return render("favourites", *studio.favourites(step), collection.folder)
 
-        return explaining
+    def told(text: str) -> tuple[str, str]:
+        return render("status", f"{text} Favourites: {len(collection.favourites())}."), collection.revision()
 
-    return decorate
+    @explained(page.notice)
+    def keep(step: Step, *values: Any) -> tuple[str, str]:
+        if len(collection.favourites()) >= MOST_FAVOURITES:
+            raise InputError(f"There can be at most {MOST_FAVOURITES} favourites. Download them, and forget some.")
+        studio.scene(step, view := View.of_controls(values))  # A view that cannot be drawn is refused.
+        collection.keep(view)
+        return told("Kept.")
+
+    @explained(page.favourites_notice)
+    def forget(*values: Any) -> tuple[str, str]:
+        collection.forget(
+            ids := [key for key, view in collection.favourites().items() if view == View.of_controls(values)]
+        )
+        return told("Forgotten." if ids else "The picture shown is not a favourite.")
+
+    @explained(page.favourites_notice)
+    def forget_all() -> tuple[str, str]:
+        collection.forget(list(collection.favourites()))
+        return told("All forgotten.")
+
+    @explained(page.favourites_notice)
+    def bring_back() -> tuple[str, str]:
+        return told(f"Brought back {collection.bring_back()}.")
+
+    def choose(tile: gr.SelectData) -> Any:
+        view = collection.favourites().get(str(tile.index))
+        return view.controls() if view else gr.skip()
+
+    _on_change([page.revision, page.step], draw, [page.step], [page.favourites])
+    page.keep.click(keep, [page.step, *page.view], [page.notice, page.revision], **REDRAWING)
+    outputs = [page.favourites_notice, page.revision]
+    page.forget.click(forget, page.view, outputs, **AT_ONCE)
+    page.forget_all.click(forget_all, None, outputs, **AT_ONCE)
+    page.bring_back.click(bring_back, None, outputs, **AT_ONCE)
+    page.favourites.select(choose, None, page.view, **EACH_CLICK)
 
 
-def _view(values: tuple[Any, ...]) -> View:
-    named = len(dataclasses.fields(View)) - 1
-    return View(*values[:named], list(values[named:]))  # type: ignore[call-arg]
+def _on_change(controls: list[Any], draw: Any, inputs: list[Any], outputs: list[Any], js: str | None = None) -> None:
+    gr.on([control.change for control in controls], draw, inputs, outputs, js=js, **REDRAWING)
 
 
-def _views(kept: Kept) -> list[View]:
-    return [View(**view) for view in kept]
+def _value_of(tile: gr.SelectData) -> str:
+    return str(tile.index)

@@ -1,55 +1,74 @@
-"""What the controls say about one picture. It is plain JSON, so that the browser can keep it as a favourite."""
+"""The settings of one picture in the explorer, and the command line that generates the same picture."""
 
 import dataclasses
 import shlex
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from stylegan.inference.steering import Steering
 
-DIRECTIONS = 8  # those that get a slider
+DIRECTIONS = 8  # how many principal directions get a slider
 
 
 @dataclasses.dataclass(frozen=True)
 class View:
-    seed: Any  # as it was typed
-    photo: dict[str, Any] | None  # in place of the seed: its `name`, its styles `w`, and the `command` that found them
-    label: str
-    trunc: float
-    trunc_cutoff: int
-    class_mean: bool
-    mix_seed: Any
-    mix_styles: list[int]
-    edit_styles: list[int]
-    amounts: list[float]
+    """The settings of one picture, as the page's controls hold them.
 
-    def steering(self, num_styles: int) -> Steering:
-        """With nothing that has no effect, so that its flags are few and `generate` takes them."""
+    Every field is plain JSON, so that a view can be stored as a favourite. A number is None if its box is empty.
+    """
+
+    seed: Any = 0
+    photo: str = ""  # The id of a projected photo, to draw in place of the seed.
+    label: str = ""
+    trunc: float | None = 1
+    trunc_cutoff: int | None = None
+    class_mean: bool = False
+    mix_seed: Any = None
+    mix_styles: Sequence[int] = ()
+    edit_styles: Sequence[int] = ()
+    direction: str = ""  # The id of a found direction.
+    direction_amount: float | None = 0
+    amounts: Sequence[float | None] = ()  # along each principal direction
+
+    @classmethod
+    def of_controls(cls, values: Sequence[Any]) -> "View":
+        """Build a View from the controls' values: the fields in order, and then one value for each of `amounts`."""
+        named = len(dataclasses.fields(cls)) - 1
+        return cls(*values[:named], list(values[named:]))  # type: ignore[call-arg]
+
+    def controls(self) -> list[Any]:
+        """The value for each of the page's controls, in the order that `of_controls` takes."""
+        *values, amounts = dataclasses.astuple(self)
+        return [*values, *amounts]
+
+    def steering(self, num_styles: int, direction_file: str | None) -> Steering:
+        """Convert this view to a Steering.
+
+        Settings that have no effect are left out, so that the equivalent command is short and `generate` accepts it.
+        """
         is_mixed = self.mix_seed is not None and bool(self.mix_styles)
-        edits = [(direction, amount) for direction, amount in enumerate(self.amounts) if amount and self.edit_styles]
+        moves: list[tuple[int | str, float | None]] = list(enumerate(self.amounts))
+        moves += [(direction_file, self.direction_amount)] if direction_file else []
         of_seeds = truncation(self.label, self.trunc, self.trunc_cutoff, self.class_mean, num_styles)
         return dataclasses.replace(
             of_seeds if is_mixed or not self.photo else Steering(),
             mix_seed=self.mix_seed if is_mixed else None,
             mix_styles=sorted(self.mix_styles),
-            edit=edits,
+            edit=[(direction, amount) for direction, amount in moves if amount and self.edit_styles],
             edit_styles=sorted(self.edit_styles) if len(self.edit_styles) < num_styles else None,
         )
 
-    def commands(self, network: str, num_styles: int) -> list[str]:
-        """Those that draw it."""
-        source = {"projected-w": "out/projected_w.npz"} if self.photo else {"seeds": str(self.seed)}
-        drawing = command("generate", {"network": network} | source | self.steering(num_styles).flags())
-        return [self.photo["command"], drawing] if self.photo else [drawing]
 
+def truncation(label: str, trunc: float | None, cutoff: int | None, class_mean: bool, num_styles: int) -> Steering:
+    """Build a Steering from the class and truncation controls alone. An empty control gives the default.
 
-def truncation(label: str, trunc: float, cutoff: int, class_mean: bool, num_styles: int) -> Steering:
-    """The part of the steering that the seeds on offer share with the picture."""
-    return Steering(label or None, trunc, None if cutoff == num_styles else cutoff, class_mean)
+    These settings apply both to the grid of seeds and to the main picture.
+    """
+    return Steering(label or None, 1 if trunc is None else trunc, None if cutoff == num_styles else cutoff, class_mean)
 
 
 def command(name: str, flags: Mapping[str, str | None]) -> str:
-    """As a shell takes it."""
+    """A command line, quoted for a POSIX shell. A flag whose value is None takes no value."""
     words = ["stylegan", name]
     for flag, value in flags.items():
         if value is not None and value.startswith("-"):

@@ -1,4 +1,4 @@
-"""Frozen pretrained networks that say what an image shows."""
+"""Frozen pretrained networks, whose features serve the scores, projection and the feature discriminator."""
 
 from stylegan.features.network import FeatureNetwork, load_features
 

@@ -16,7 +16,7 @@ from jax import Array, lax
 
 from stylegan.features.weights import Published, Shapes, Tensors
 
-PUBLISHED = Published(
+published = Published(
     "https://github.com/mseitzer/pytorch-fid/releases/download/fid_weights/pt_inception-2015-12-05-6726825d.pth",
     sha256="6726825d0af5f729cebd5821db510b11b1cfad8faad88a03f1befd49fb9129b2",
 )
@@ -32,13 +32,16 @@ _HALVING = _SQUARE3, 2, "VALID"
 
 
 def features(params: Any, images: Array) -> Array:
-    """[N, 2048], the mean of the last block."""
-    *_, last = _stages(functools.partial(_convolve, params), (_resize_as_tensorflow_1(images) - 128) / 128)
+    """The features [N, 2048] that FID uses: the spatial mean of the last block's output."""
+    *_, last = _stages(functools.partial(_convolve, params), (resize_as_tensorflow_1(images, SIDE) - 128) / 128)
     return last.mean((1, 2))
 
 
 def activations(params: Any, images: Array) -> list[Array]:
-    """The ends of the first four stages. A small image is only doubled, which costs far less than 299 pixels."""
+    """The outputs of the first four stages, for a perceptual loss.
+
+    A small image is enlarged only to twice its size, which costs far less than 299×299 pixels.
+    """
     height, width = (min(max(2 * side, _LEAST_SIDE), SIDE) for side in images.shape[1:3])
     images = jax.image.resize(images, (len(images), height, width, 3), "linear")
     return list(islice(_stages(functools.partial(_convolve, params), (images - 128) / 128), 4))
@@ -46,7 +49,10 @@ def activations(params: Any, images: Array) -> list[Array]:
 
 @functools.cache
 def shapes() -> Shapes:
-    """What a file must hold. The classifier is not used, but tells these weights from torchvision's."""
+    """The names and shapes of the tensors that a file of weights must hold.
+
+    The classifier is unused, but its shape tells these weights apart from torchvision's.
+    """
     found: dict[str, tuple[int, ...]] = {"fc.weight": (1008, 2048)}
 
     def note(name: str, x: Array, channels: int, kernel: Any = (1, 1), stride: int = 1, padding: str = "SAME") -> Array:
@@ -60,7 +66,7 @@ def shapes() -> Shapes:
 
 
 def convert(tensors: Tensors) -> Any:
-    """Fold each batch normalisation into its convolution."""
+    """Convert the published tensors to `params`, folding each batch normalisation into its convolution."""
 
     def folded(name: str) -> dict[str, np.ndarray]:
         gain, shift, mean, variance = (tensors[f"{name}.bn.{part}"] for part in _NORM)
@@ -72,14 +78,17 @@ def convert(tensors: Tensors) -> Any:
     return {name: folded(name) for name in names}
 
 
-def _resize_as_tensorflow_1(images: Array) -> Array:
-    """Bilinear, with no half-pixel offset and no low-pass. It is a poor resize, but published scores depend on it."""
+def resize_as_tensorflow_1(images: Array, side: int) -> Array:
+    """Resize to `side` × `side` as TensorFlow 1 did: bilinear, with no half-pixel offset and no antialiasing.
+
+    It is a poor resize, but published scores depend on it.
+    """
     for axis in (2, 1):
         length = images.shape[axis]
-        positions = np.arange(SIDE, dtype=np.float32) * np.float32(length / SIDE)
+        positions = np.arange(side, dtype=np.float32) * np.float32(length / side)
         before = positions.astype(np.int32)
         low, high = (jnp.take(images, indices, axis, mode="clip") for indices in (before, before + 1))
-        images = low + (high - low) * (positions % 1).reshape(SIDE, *[1] * (3 - axis))
+        images = low + (high - low) * (positions % 1).reshape(side, *[1] * (3 - axis))
     return images
 
 
@@ -100,14 +109,14 @@ def _halve(x: Array) -> Array:
 
 
 def _average(x: Array) -> Array:
-    """Over 3×3, with the padding left out of the count."""
+    """Average pooling over 3×3, with the padding left out of the count."""
     rows, columns = (3 - (np.arange(n) == 0) - (np.arange(n) == n - 1) for n in x.shape[1:3])
     sums = lax.reduce_window(x, 0.0, lax.add, (1, 3, 3, 1), (1, 1, 1, 1), "SAME")
     return sums / np.outer(rows, columns)[..., None].astype(np.float32)
 
 
 def _stages(conv: Conv, x: Array) -> Iterator[Array]:
-    """The last activation at each resolution: 147, 71, 35, 17 and 8 pixels, from 299."""
+    """Run the network, and yield the last activation at each resolution: 147, 71, 35, 17 and 8 for a 299 px input."""
 
     def block(name: str) -> Conv:
         return lambda branch, *layer: conv(f"Mixed_{name}.branch{branch}", *layer)

@@ -1,32 +1,40 @@
-"""The one interface of the feature networks, and loading one by its name."""
+"""The interface that all feature networks share, and loading one by its name."""
 
 import dataclasses
 import functools
-import os
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
-import numpy as np
-import xxhash
 from jax import Array
 from jax.typing import ArrayLike
 
 from stylegan.errors import InputError
-from stylegan.features import dinov2, inception
-from stylegan.features.weights import read_weights
+from stylegan.features import dinov2, inception, vgg
+from stylegan.features.weights import File, fingerprint, read_named_weights
 
 T = TypeVar("T")
-_NETWORKS = {"inception": inception, "dinov2-small": dinov2}
-_BEHIND_TRANSPARENCY = 128  # Grey, so that neither black nor white is the same as nothing.
+# Each has `published`, `shapes`, `convert`, `features` and `activations`.
+NETWORKS: dict[str, Any] = {
+    "inception": inception,
+    "vgg16": vgg,
+    "dinov2-small": dinov2.SMALL,
+    "dinov2-base": dinov2.BASE,
+    "dinov2-large": dinov2.LARGE,
+}
+_BEHIND_TRANSPARENCY = 128  # Grey, so that transparent pixels differ from both black and white ones.
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class FeatureNetwork:
-    """Both functions are pure and differentiable, and take images [N, H, W, C] in 0…255 with 1, 3 or 4 channels."""
+    """A pretrained network and its weights.
+
+    `features` and `activations` are pure and differentiable, and take `params` and images [N, H, W, C] in 0…255.
+    """
 
     name: str
+    """As in a score's name. It ends with a hash if the weights are not the published ones."""
     params: Any = dataclasses.field(repr=False)
     """A tree of NumPy arrays."""
     features: Callable[[Any, ArrayLike], Array]
@@ -40,23 +48,18 @@ class FeatureNetwork:
         return fingerprint(self.params)
 
 
-def fingerprint(params: Any) -> str:
-    digest = xxhash.xxh3_128()
-    for leaf in jax.tree.leaves(params):
-        digest.update(np.ascontiguousarray(leaf).data)
-    return digest.hexdigest()
+def load_features(name: str, weights: File = None) -> FeatureNetwork:
+    """Load the feature network called `name` in `NETWORKS`.
 
-
-def load_features(name: str, weights: str | os.PathLike[str] | None = None) -> FeatureNetwork:
-    """The network `inception` or `dinov2-small`. Its weights are downloaded once, unless `weights` names a file.
-
-    Raises InputError if they cannot be had, or are another network's.
+    Its weights are downloaded once, unless `weights` names a file. Raises InputError if they are unavailable, or are
+    another network's.
     """
-    if name not in _NETWORKS:
-        raise InputError(f"{name} is not a feature network. Use {' or '.join(_NETWORKS)}.")
-    network = _NETWORKS[name]
-    params = network.convert(read_weights(name, network.PUBLISHED, network.shapes(), weights))
-    return FeatureNetwork(name, params, _for_any_images(network.features), _for_any_images(network.activations))
+    if name not in NETWORKS:
+        raise InputError(f"{name} is not a feature network. Use one of {', '.join(NETWORKS)}.")
+    network = NETWORKS[name]
+    name, tensors = read_named_weights(name, network.published, network.shapes(), weights)
+    functions = _for_any_images(network.features), _for_any_images(network.activations)
+    return FeatureNetwork(name, network.convert(tensors), *functions)
 
 
 def _for_any_images(function: Callable[[Any, Array], T]) -> Callable[[Any, ArrayLike], T]:
@@ -69,7 +72,7 @@ def _for_any_images(function: Callable[[Any, Array], T]) -> Callable[[Any, Array
 
 
 def to_rgb(images: Array) -> Array:
-    """Grey, RGB or RGBA in 0…255, as a pretrained network takes it."""
+    """Grey, RGB or RGBA in 0…255 to RGB. Transparent pixels are laid over mid-grey."""
     if images.shape[-1] == 4:
         opacity = images[..., 3:] / 255
         return images[..., :3] * opacity + _BEHIND_TRANSPARENCY * (1 - opacity)

@@ -23,7 +23,7 @@ _NORM_EPSILON = 1e-5
 
 
 class Layer(NamedTuple):
-    """A convolution and its batch norm, by their names in the file."""
+    """A convolution and its batch norm: their names in the file of weights, and the convolution's sizes."""
 
     conv: str
     norm: str
@@ -39,7 +39,7 @@ class Block(NamedTuple):
 
 
 class Moments(NamedTuple):
-    """Of each channel of an activation."""
+    """The mean and variance of each channel of an activation."""
 
     mean: np.ndarray
     variance: np.ndarray
@@ -55,7 +55,7 @@ class ResNet:
     bottleneck: bool = False
 
     def taps(self, params: Any, images: Array, convolutions: Convolutions) -> list[Array]:
-        """From RGB in 0…255 to the output of each stage, at strides 4, 8 and 16."""
+        """Run the network on RGB images in 0…255, and return each stage's output, at strides 4, 8 and 16."""
 
         def apply(layer: Layer, x: Array) -> Array:
             kernel, bias = (params[layer.conv][name].astype(x.dtype) for name in ("kernel", "bias"))
@@ -73,9 +73,10 @@ class ResNet:
         return taps
 
     def moments(self, tensors: Tensors) -> list[Moments]:
-        """An estimate for each tap that needs no images (Nagel et al. 2019).
+        """Estimate the mean and variance of each stage's output from the weights alone (Nagel et al. 2019).
 
-        A batch norm's output is taken to be normal, with its bias for the mean and its weight for the deviation.
+        A batch norm's output is assumed to be Gaussian, with its bias as the mean and its weight as the standard
+        deviation.
         """
 
         def after(layer: Layer) -> Moments:
@@ -89,7 +90,7 @@ class ResNet:
         return taps
 
     def shapes(self) -> Shapes:
-        """What a file must hold."""
+        """The names and shapes of the tensors that a file of weights must hold."""
         shapes: dict[str, tuple[int, ...]] = {}
         for layer in self._layers():
             shapes[f"{layer.conv}.weight"] = layer.outputs, layer.inputs, layer.size, layer.size
@@ -97,7 +98,7 @@ class ResNet:
         return shapes
 
     def convert(self, tensors: Tensors) -> Any:
-        """A kernel [size, size, in, out] and a bias for each layer."""
+        """Convert the published tensors to a kernel [size, size, in, out] and a bias for each layer."""
         params = {}
         for layer in self._layers():
             weight, bias, mean, variance = (tensors[f"{layer.norm}.{name}"] for name in _NORM)
@@ -129,15 +130,10 @@ class ResNet:
         return Block(residual, shortcut if shortcut.outputs != inputs else None)
 
 
-def _on_the_hub(repository: str, revision: str, sha256: str) -> Published:
-    url = f"https://huggingface.co/{repository}/resolve/{revision}/model.safetensors"
-    return Published(url, sha256, hub_address=f"hf://{repository}/model.safetensors@{revision}")
-
-
 # By the values of `feature_d.backbone`.
 RESNETS = {
     "timm/resnet18.a1_in1k": ResNet(
-        _on_the_hub(
+        Published.on_the_hub(
             "timm/resnet18.a1_in1k",
             "491b427b45c94c7fb0e78b5474cc919aff584bbf",
             "80c49dee3da4822c009c5a7fe591e9223c5a2cfcf95a4067ca4dfb5a7b89c612",
@@ -145,7 +141,7 @@ RESNETS = {
         depths=(2, 2, 2),
     ),
     "timm/resnet50.a1_in1k": ResNet(
-        _on_the_hub(
+        Published.on_the_hub(
             "timm/resnet50.a1_in1k",
             "767268603ca0cb0bfe326fa87277f19c419566ef",
             "773525d5821de224f8f30c33377b7a795d7863e08522698200d3217d3f2a41bb",
@@ -157,7 +153,7 @@ RESNETS = {
 
 
 def _convolve(x: Array, kernel: Array, stride: int, convolutions: Convolutions) -> Array:
-    """Padded, so that a side of n pixels becomes ⌈n / stride⌉."""
+    """A convolution, padded so that a side of n pixels becomes ⌈n / stride⌉."""
     if len(kernel) == 1:
         return convolutions.pointwise(x[:, ::stride, ::stride], kernel[0, 0])
     if len(kernel) == _STEM.size:
@@ -166,7 +162,10 @@ def _convolve(x: Array, kernel: Array, stride: int, convolutions: Convolutions) 
 
 
 def _stem_convolution(x: Array, kernel: Array) -> Array:
-    """7×7 at stride 2, as 4×4 at stride 1 on cells of 2×2 pixels, whose gradient has no zeros to multiply."""
+    """The stem's 7×7 convolution at stride 2.
+
+    It is computed as space-to-depth by 2 and then a 4×4 convolution at stride 1, which has a cheaper gradient.
+    """
 
     def in_cells(x: Array) -> Array:
         count, height, width, channels = x.shape
@@ -179,7 +178,7 @@ def _stem_convolution(x: Array, kernel: Array) -> Array:
 
 
 def _max_pool(x: Array) -> Array:
-    """3×3 at stride 2, of values that are not negative. Selects have a far cheaper gradient than a window has."""
+    """3×3 max pooling at stride 2, for values ≥ 0. `where` has a far cheaper gradient than `reduce_window`."""
     x = pad_image(x, 1, 1)
     for axis in (1, 2):
         length = x.shape[axis] - 2

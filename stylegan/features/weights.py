@@ -6,9 +6,12 @@ import logging
 import os
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any, NamedTuple, Self
 
+import jax
 import numpy as np
 import safetensors.numpy
+import xxhash
 
 from stylegan.errors import DamagedFileError, InputError, StorageError, StyleGANError, cause_of
 from stylegan.io.download import use_download
@@ -18,17 +21,29 @@ log = logging.getLogger(__name__)
 
 Tensors = Mapping[str, np.ndarray]
 Shapes = Mapping[str, tuple[int, ...]]
-# Of red, green and blue in 0…1. Most published networks expect images to be standardised by these.
+File = str | os.PathLike[str] | None
+_FLAG = "eval.weights or --weights"
+# ImageNet's statistics for red, green and blue in 0…1. Most published networks expect images standardised by these.
 IMAGENET_MEAN, IMAGENET_DEVIATION = np.array([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]], np.float32)
 
 
 @dataclasses.dataclass(frozen=True)
 class Published:
-    """A file on the web. With a `hub_address` it comes through Hugging Face's client, whose cache and mirrors apply."""
+    """The URL and checksum of a network's published weights.
+
+    With a `hub_address`, the file is fetched by Hugging Face's client, whose cache and mirrors apply.
+    """
 
     url: str
     sha256: str
     hub_address: str | None = None
+    fingerprint: str | None = None
+    """Of the tensors that are read from it, by which the same weights are recognised in a file of another format."""
+
+    @classmethod
+    def on_the_hub(cls, repository: str, revision: str, sha256: str, fingerprint: str | None = None) -> Self:
+        url = f"https://huggingface.co/{repository}/resolve/{revision}/model.safetensors"
+        return cls(url, sha256, f"hf://{repository}/model.safetensors@{revision}", fingerprint)
 
     @property
     def file_name(self) -> str:
@@ -39,7 +54,7 @@ class Published:
             return hashlib.file_digest(file, "sha256").hexdigest() == self.sha256
 
     def fetch(self) -> Path:
-        """A verified copy in a cache."""
+        """The path of a cached copy with the right SHA-256. It is downloaded if need be."""
         return use_download(self.hub_address or self.url, self._verified, check=self._verified)
 
     def _verified(self, path: Path) -> Path:
@@ -48,14 +63,32 @@ class Published:
         return path
 
 
-def read_weights(
-    name: str,
-    published: Published,
-    shapes: Shapes,
-    local: str | os.PathLike[str] | None,
-    given_as: str = "eval.weights or --weights",
-) -> Tensors:
-    """The float32 tensors that `shapes` lists, from the `local` file or else the published one."""
+class Weights(NamedTuple):
+    name: str
+    """The network's name. Weights other than the published ones add a hash, as in `inception-3fa9c2d1`."""
+    tensors: Tensors
+
+
+def fingerprint(params: Any) -> str:
+    """A hash of a tree of arrays."""
+    digest = xxhash.xxh3_128()
+    for leaf in jax.tree.leaves(params):
+        digest.update(np.ascontiguousarray(leaf).data)
+    return digest.hexdigest()
+
+
+def read_weights(name: str, published: Published, shapes: Shapes, local: File, given_as: str = _FLAG) -> Tensors:
+    """Read a network's tensors from `local`, or else from the published file. See `read_named_weights`."""
+    return read_named_weights(name, published, shapes, local, given_as).tensors
+
+
+def read_named_weights(name: str, published: Published, shapes: Shapes, local: File, given_as: str = _FLAG) -> Weights:
+    """Read a network's float32 tensors, and return them with a name that identifies the weights.
+
+    The tensors that `shapes` lists come from the file or folder `local`, or else from the published file. The name is
+    `name`, with a hash added if they are not the published weights. `given_as` is the config key or flag that an error
+    message tells the user to set.
+    """
     path = _fetched(name, published, given_as) if local is None else Path(expand_home(local))
     advice = f"Give a copy of {published.url} as {given_as}."
     try:
@@ -67,9 +100,11 @@ def read_weights(
         ) from error
     if problem := _misfit(tensors, shapes):
         raise InputError(f"{path} does not hold {name}'s weights: {problem}. {advice}")
-    if local is not None and not published.matches(path):
-        log.warning(f"{path} is not the published {published.file_name}, so results may not compare with others.")
-    return {key: tensors[key].astype(np.float32, copy=False) for key in shapes}
+    tensors = {key: tensors[key].astype(np.float32, copy=False) for key in shapes}
+    if local is None or published.matches(path) or (found := fingerprint(tensors)) == published.fingerprint:
+        return Weights(name, tensors)
+    log.warning(f"{path} does not hold the published weights of {name}, so they go by the name {name}-{found[:8]}.")
+    return Weights(f"{name}-{found[:8]}", tensors)
 
 
 def _fetched(name: str, published: Published, given_as: str) -> Path:

@@ -1,4 +1,5 @@
-"""The method: pure functions to hold against the papers. Nothing here has a clock, a file or a signal in it.
+"""How the networks are trained, as functions of arrays that a reader can check against the papers.
 
-`losses` has the formulas, `phases` is the table of a step's updates, and `step` applies them to a `state`.
+A `recipe` is a training method: a list of updates, built from the formulas in `losses`. `step` applies them to a
+`state`, and knows nothing of any one method. The methods themselves are in `recipes`.
 """

@@ -1,4 +1,4 @@
-"""The adversarial losses, from the discriminator's logits to a loss for each."""
+"""The adversarial losses. Each turns the discriminator's logits into a loss for G and a loss for D."""
 
 from typing import Protocol
 
@@ -8,8 +8,9 @@ from jax.nn import relu, softplus
 
 
 class AdversarialLoss(Protocol):
-    """Both methods take logits [N, patches] and return a loss of that shape. The whole image is usually the one patch.
+    """A GAN objective: the generator's loss and the discriminator's, from the logits of real and fake images.
 
+    Both methods take logits [N, patches] and return a loss of that shape. Usually patches = 1, the whole image.
     `generator` gets None for `real`, unless the object has `needs_real = True`.
     """
 
@@ -29,7 +30,7 @@ class Logistic:
 
 
 class Hinge:
-    """Lim and Ye 2017."""
+    """The hinge loss (Lim and Ye 2017)."""
 
     def generator(self, real: Array, fake: Array) -> Array:
         return -fake
@@ -39,7 +40,7 @@ class Hinge:
 
 
 class Relativistic:
-    """Each fake is judged against the real image at its index (Jolicoeur-Martineau 2019)."""
+    """The relativistic loss (Jolicoeur-Martineau 2019), which compares each fake with the real image at its index."""
 
     needs_real = True
 
@@ -50,7 +51,7 @@ class Relativistic:
         return softplus(fake - real)
 
 
-LOSSES: dict[str, AdversarialLoss] = {"logistic": Logistic(), "hinge": Hinge(), "relativistic": Relativistic()}
+LOGISTIC, HINGE, RELATIVISTIC = Logistic(), Hinge(), Relativistic()
 
 
 def needs_real(loss: AdversarialLoss) -> bool:

@@ -1,4 +1,4 @@
-"""What a training step computes: the part that is compiled in, and the numbers that are its arguments."""
+"""The settings of a training step: those compiled into it, and the hyperparameters passed to it as arguments."""
 
 import dataclasses
 import functools
@@ -9,21 +9,22 @@ import numpy as np
 
 from stylegan.config import Config
 from stylegan.config.feature_d import FeatureDConfig
-from stylegan.config.sizes import parse_size
 from stylegan.config.small_data import AdaptConfig
 from stylegan.features.network import fingerprint
-from stylegan.gan.adversarial import LOSSES, AdversarialLoss
-from stylegan.gan.discriminators import DISCRIMINATORS, DiscriminatorFactory, Params
-from stylegan.gan.feature_discriminator import FeatureDiscriminator, frozen_weights
-from stylegan.gan.optimizers import OptimizerFactory, lazy_adam
+from stylegan.gan.adversarial import LOGISTIC, AdversarialLoss
+from stylegan.gan.discriminators import STYLEGAN2, DiscriminatorFactory, Params
+from stylegan.gan.optimizers import OptimizerFactory
+from stylegan.gan.recipe import Phase, Recipe
 from stylegan.networks.architecture import Architecture
 from stylegan.networks.compute import Compute
 from stylegan.networks.discriminator import block_layers
-from stylegan.networks.generator import Generator
+from stylegan.networks.generator import Generator, build_generator
+
+ANCHORS = 16
 
 
 class Hyperparameters(NamedTuple):
-    """Arguments of the compiled programs, so that runs which differ only in these share one compilation."""
+    """The settings passed to the compiled step as arguments. Runs that differ only in these share one compilation."""
 
     seed: Any  # uint32
     lr_G: Any
@@ -43,10 +44,11 @@ class Ada(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class StepConfig:
-    """All that is compiled in. The numbers are those of the config's `train` section."""
+    """The settings that are compiled into a training step. Most numbers come from the config's `train` section."""
 
     architecture: Architecture
     compute: Compute
+    recipe: Recipe
     batch: int
     micro_batch: int | None
     mbstd_group: int
@@ -59,61 +61,43 @@ class StepConfig:
     deterministic: bool = False
     uses_r1: bool = True
     augment_groups: tuple[str, ...] = ()
-    ada: Ada | None = None  # None keeps p as it is
-    adapt: AdaptConfig = dataclasses.field(default_factory=AdaptConfig)
-    feature_d: FeatureDConfig = dataclasses.field(default_factory=FeatureDConfig)
+    ada: Ada | None = None  # None keeps the augmentation probability fixed
+    anchors: int = ANCHORS
+    clears_transparent: bool = False  # whether the colour under transparent pixels is to be ignored
     freeze_d: int = 0
     noise_lr_multiplier: float = 1
-    loss: AdversarialLoss = LOSSES["logistic"]
-    optimizer: OptimizerFactory = lazy_adam
-    discriminator_factory: DiscriminatorFactory = DISCRIMINATORS["resnet"]
-
-    @classmethod
-    def from_config(cls, config: Config, label_dim: int, compute: Compute | None = None) -> Self:
-        """`config` has had its defaults derived. `compute` is by default what suits it on this machine."""
-        data, train, augment = config.data, config.train, config.augment
-        assert data.resolution and data.channels and augment.kimg
-        return cls(
-            Architecture(*parse_size(data.resolution), data.channels, label_dim, **config.model.model_dump()),
-            compute or Compute.for_device(train.precision, train.remat, train.formulation),
-            **train.model_dump(include={field.name for field in dataclasses.fields(cls)} - {"loss"}),
-            uses_r1=bool(train.r1_gamma),
-            augment_groups=() if augment.mode == "none" else tuple(augment.groups),
-            ada=Ada(augment.target, augment.kimg) if augment.mode == "ada" else None,
-            adapt=config.adapt,
-            feature_d=config.feature_d,
-            freeze_d=config.init.freeze_d or 0,
-            loss=LOSSES[train.loss],
-            discriminator_factory=DISCRIMINATORS[config.model.discriminator],
-        )
+    loss: AdversarialLoss = LOGISTIC
+    optimizer: OptimizerFactory | None = None  # None leaves the choice to the recipe
+    discriminator_factory: DiscriminatorFactory = STYLEGAN2
+    # Sections of the config that only recipes read.
+    adapt: AdaptConfig = dataclasses.field(default_factory=AdaptConfig)
+    feature_d: FeatureDConfig = dataclasses.field(default_factory=FeatureDConfig)
+    reconstruction: Any = None  # a ReconstructionConfig, with every key filled in when the recipe is `fast`
 
     @property
     def generator(self) -> Generator:
-        return Generator(self.architecture, self.compute)
+        return build_generator(self.architecture, self.compute)
 
     @property
     def discriminator(self) -> nn.Module:
-        return self.discriminator_factory.build(self.architecture, self.compute, self.mbstd_group)
+        return self.discriminator_factory.build(self.architecture.coarse, self.compute, self.mbstd_group)
 
     @property
-    def feature_discriminator(self) -> FeatureDiscriminator | None:
-        return FeatureDiscriminator(self.feature_d, self.compute) if self.feature_d.enabled else None
-
-    @property
-    def reconstructs(self) -> bool:
-        return self.feature_d.enabled and bool(self.feature_d.reconstruct)
+    def intervals(self) -> dict[Phase, int]:
+        """Map each enabled phase to the number of steps between its updates."""
+        return {phase: interval for phase in self.recipe.phases if (interval := phase.interval(self))}
 
     def frozen_weights(self) -> Params:
-        """Those of both discriminators that are neither trained nor saved."""
-        pretrained = frozen_weights(self.feature_d.backbone, self.feature_d.weights) if self.feature_d.enabled else {}
-        return {**self.discriminator_factory.frozen_weights(), **pretrained}
+        """The pretrained weights of all the recipe's discriminators (its `judges`)."""
+        return {name: part for judge in self.recipe.judges for name, part in judge.frozen_weights(self).items()}
 
     @functools.cached_property
     def backbone_hash(self) -> str | None:
-        """A checkpoint holds this in place of the backbone's weights."""
-        return fingerprint(self.frozen_weights()["backbone"]) if self.feature_d.enabled else None
+        """The hash of the pretrained backbone, if there is one. A checkpoint stores it instead of the weights."""
+        frozen = self.frozen_weights()
+        return fingerprint(frozen["backbone"]) if "backbone" in frozen else None
 
     @property
     def frozen_layers(self) -> list[tuple[str, str]]:
-        """Those of the discriminator that FreezeD (Mo et al. 2020) leaves untrained."""
-        return block_layers(self.architecture)[: self.freeze_d]
+        """The layers of the discriminator that FreezeD (Mo et al. 2020) leaves untrained."""
+        return block_layers(self.architecture.coarse)[: self.freeze_d]

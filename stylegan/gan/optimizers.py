@@ -1,4 +1,4 @@
-"""The optimiser, and freezing layers."""
+"""StyleGAN2's optimiser, and wrappers that scale or freeze the updates of some parameters."""
 
 from collections.abc import Callable, Collection
 from typing import Any
@@ -15,16 +15,19 @@ Path = tuple[str, ...]  # of a parameter
 
 
 def lazy_adam(penalty_interval: int) -> optax.GradientTransformation:
-    """Adam with β = (0, 0.99), slowed to make up for the extra update of a lazy penalty (StyleGAN2, appendix B).
+    """Adam with β = (0, 0.99), with its rate and β₂ corrected for lazy regularisation (StyleGAN2, appendix B).
 
-    With β₁ = 0 Adam is RMSProp with bias correction, which keeps one copy of the weights fewer.
+    With β₁ = 0 Adam is RMSProp with bias correction. It is built as that, which saves storing the first moments.
     """
     c = penalty_interval / (penalty_interval + 1)
     return optax.rmsprop(c, decay=0.99**c, eps=1e-8, eps_in_sqrt=False, bias_correction=True)
 
 
 def scaling(optimizer: optax.GradientTransformation, factor: Callable[[Path], float]) -> optax.GradientTransformation:
-    """Scale each parameter's updates. The state keeps its shape, so a resume may change the factors."""
+    """Wrap `optimizer` to multiply each parameter's update by `factor(path)`.
+
+    The optimiser's state keeps its shape, so a resume may change the factors.
+    """
 
     def scale(path: tuple[Any, ...], leaf: jax.Array) -> jax.Array:
         return leaf * factor(tuple(part.key for part in path))

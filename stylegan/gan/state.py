@@ -1,7 +1,8 @@
-"""The one tree that holds all that the next step depends on."""
+"""The training state: one pytree that holds everything the next step depends on."""
 
 import dataclasses
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, Self
 
 import flax.struct
 from flax.training.train_state import TrainState
@@ -9,12 +10,14 @@ from jax import Array
 
 from stylegan.augment.controller import Controller
 from stylegan.gan.discriminators import Params
-from stylegan.gan.encoder import Encoder
-from stylegan.inference.sampler import WEIGHTS
+from stylegan.networks.generator import EMA_ENTRIES
 
 
 class State(flax.struct.PyTreeNode):
-    """Each field is an entry of the checkpoint. One that a checkpoint lacks starts as in a new run."""
+    """The whole training state, with a field for each checkpoint entry.
+
+    An entry that a checkpoint lacks starts as in a new run.
+    """
 
     step: Array
     images_seen: Array  # which is also the position in the stream of data
@@ -26,19 +29,33 @@ class State(flax.struct.PyTreeNode):
     noise_const: list[Array]  # [1, h, w] for each layer
     z_latent_anchors: Array  # [anchors, z_dim]
     z_preview: Array  # [PREVIEW_LATENTS, z_dim]
-    statistics: dict[str, Array]  # the metrics of the latest update of each phase
+    statistics: dict[str, Array]  # the latest value of each of the recipe's metrics
     skipped_updates: Array  # those whose gradient was not finite
     skipped_in_a_row: Array  # by the phase's id
+    loss_scale_exponents: Array  # by the phase's id, for float16
     augment: Controller
-    params_source_G: Params | None  # in adaptation, the generator as it began
-    encoder: Encoder | None  # if the generator learns to reconstruct
-    frozen_D: Params  # the discriminator's pretrained weights
+    extra: dict[str, Any]  # the recipe's own state, each key of which is saved as an entry
+    frozen_D: Params  # the judges' pretrained weights, which are not saved
 
     def entries(self) -> dict[str, Any]:
-        """What is saved: all but the frozen weights, and the step, which a checkpoint keeps for itself."""
-        values = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
-        return {name: value for name, value in values.items() if name not in ("step", "frozen_D") and value is not None}
+        """The entries to save in a checkpoint, by name. The step is left out, since it is recorded separately."""
+        names = (field.name for field in dataclasses.fields(self))
+        return {name: getattr(self, name) for name in names if name not in ("step", "extra", "frozen_D")} | self.extra
+
+    def with_entries(self, entries: Mapping[str, Any]) -> Self:
+        """A copy with new values for some fields, or for some keys of `extra`."""
+        extra = {name: entries.get(name, value) for name, value in self.extra.items()}
+        return self.replace(extra=extra, **{name: entry for name, entry in entries.items() if name not in extra})
 
     def ema(self) -> dict[str, Any]:
-        """What sampling needs."""
-        return {name: getattr(self, name) for name in WEIGHTS}
+        """The entries that sampling needs: the generator's EMA weights, the average w and the constant noise."""
+        return {name: getattr(self, name) for name in EMA_ENTRIES}
+
+    @property
+    def variables_D(self) -> dict[str, Params]:
+        return {"params": self.state_D.params, "frozen": self.frozen_D}
+
+
+def toward(old: Array, new: Array, rate: Array | float) -> Array:
+    """Move `old` toward `new` by the fraction `rate`: one step of an exponential moving average."""
+    return old + rate * (new - old)

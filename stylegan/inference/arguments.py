@@ -1,9 +1,10 @@
-"""From what a caller gave to arrays of the right shape, or an InputError that says what would work."""
+"""Checking the arguments of the Python API. Each function raises an InputError that says what would work."""
 
 import contextlib
 import difflib
 import logging
 import math
+import re
 import reprlib
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
@@ -20,6 +21,7 @@ log = logging.getLogger(__name__)
 NoiseMode = Literal["const", "random", "none"]
 Label = int | str | Sequence[int | str] | ArrayLike
 LAST_SEED = 2**32 - 1
+_NUMBER = re.compile(r"[0-9]{1,18}")
 
 
 def checked_seeds(seeds: Any) -> np.ndarray:
@@ -64,7 +66,7 @@ def check_cutoff(cutoff: Any) -> None:
 
 
 def style_mask(styles: Iterable[int] | None, count: int) -> np.ndarray:
-    """[count, 1], true for the chosen styles. None chooses all."""
+    """A mask [count, 1] that is true for the chosen styles. None chooses all."""
     if styles is not None and not np.iterable(styles):
         raise InputError(f"The styles are {reprlib.repr(styles)}. Give a list or a range, such as range(4).")
     mask = np.full((count, 1), styles is None)
@@ -81,13 +83,18 @@ def check_noise_mode(noise_mode: Any) -> None:
 
 
 def check_shape(name: str, shape: Sequence[int], row: Sequence[int]) -> None:
-    """There must be one or more rows of the shape `row`."""
+    """Raise InputError unless `shape` is [N, *row] with N at least 1."""
     if tuple(shape[1:]) != tuple(row) or not shape[0]:
         needed = ", ".join(map(str, row))
         raise InputError(f"{name} has the shape {list(shape)}, but this generator needs [N, {needed}].")
 
 
 def checked_numbers(name: str, values: Any) -> np.ndarray:
+    if isinstance(values, jax.core.Tracer):
+        raise InputError(
+            f"{name} is being traced by JAX, but this method works on NumPy arrays. "
+            "Under jax.grad or jax.jit, use apply_map, apply_w or apply."
+        )
     with contextlib.suppress(TypeError, ValueError):
         numbers = np.asarray(values, np.float32)
         if np.isfinite(numbers).all():
@@ -101,16 +108,24 @@ def checked_w(w: Any, num_styles: int, w_dim: int, name: str = "w") -> np.ndarra
     return numbers
 
 
-def checked_direction(direction: Any, w_dim: int) -> np.ndarray:
-    """As a unit vector."""
-    vector = checked_numbers("A direction", direction)
-    if vector.shape != (w_dim,) or not vector.any():
-        raise InputError(f"A direction is the number of a principal one, or a vector of {w_dim} numbers, not all 0.")
-    return vector / np.linalg.norm(vector)
+def checked_direction(direction: Any, num_styles: int, w_dim: int, name: str = "The direction") -> np.ndarray:
+    """Check an edit direction and return it as [num_styles, w_dim], scaled so that its longest row has length 1.
+
+    `direction` is one vector for all styles, or a row for each. Leading axes of length 1 are dropped.
+    """
+    rows = checked_numbers(name, direction)
+    if rows.shape not in ((w_dim,), (1, w_dim), (1, 1, w_dim), (num_styles, w_dim), (1, num_styles, w_dim)):
+        raise InputError(
+            f"{name} has the shape {list(rows.shape)}, but this generator needs [{w_dim}] or [{num_styles}, {w_dim}]."
+        )
+    if not rows.any():
+        raise InputError(f"{name} is all zeros, so it points nowhere.")
+    rows = np.broadcast_to(rows.reshape(-1, w_dim), (num_styles, w_dim))
+    return rows / np.linalg.norm(rows, axis=1).max()
 
 
 def checked_params(params: Any, like: Mapping[str, Any]) -> dict[str, Any]:
-    """`params` as NumPy arrays, if it has the leaves and the shapes of `like`."""
+    """Check that `params` has the same leaves and shapes as the tree `like`, and return it with NumPy leaves."""
     given, needed = (
         {jax.tree_util.keystr(path, simple=True, separator="/"): leaf for path, leaf in jax.tree.leaves_with_path(tree)}
         for tree in (params, like)
@@ -130,7 +145,11 @@ def checked_params(params: Any, like: Mapping[str, Any]) -> dict[str, Any]:
 def checked_labels(
     label: Label | None, count: int, label_dim: int, names: Sequence[str], *, are_vectors: bool
 ) -> np.ndarray:
-    """[count, label_dim], from a class's name or number or a label vector, or from either for each row."""
+    """Convert a user's `label` to label vectors [count, label_dim].
+
+    `label` is a class's name or number, a vector, or one of those for each row. `are_vectors` says that the network was
+    trained on label vectors, so that a list of `label_dim` integers is read as one vector.
+    """
     if not label_dim:
         if label is not None:
             raise InputError("This generator was trained without labels, so it has no classes. Leave the class out.")
@@ -155,7 +174,7 @@ def checked_labels(
 def _listed_classes(
     label: Any, count: int, label_dim: int, names: Sequence[str], are_vectors: bool
 ) -> list[int | str] | None:
-    """The names or numbers in `label` if it is a class for each row, and None if it is to be read as vectors."""
+    """Return `label` as a list of class names or numbers, one for each row, or None if it holds label vectors."""
     if hasattr(label, "dtype") and (label.ndim != 1 or label.dtype.kind not in "iuUO"):
         return None
     items = label.tolist() if hasattr(label, "tolist") else list(label)
@@ -185,7 +204,7 @@ def one_hot(classes: ArrayLike, label_dim: int) -> np.ndarray:
 
 
 def _spelt_label(label: Any, label_dim: int, names: Sequence[str]) -> np.ndarray:
-    """The vector that a name, a number or a text such as `0.5,0.5` means. Text is a name before it is a number."""
+    """The label vector for a class's name, its number, or text such as `0.5,0.5`. Text is tried as a name first."""
     text = str(label)
     if isinstance(label, str):
         alike = [number for number, name in enumerate(names) if _folded(name) == _folded(text)]
@@ -196,11 +215,28 @@ def _spelt_label(label: Any, label_dim: int, names: Sequence[str]) -> np.ndarray
         if "," in text:
             with contextlib.suppress(InputError):
                 return checked_numbers("A label vector", text.removesuffix(",").split(","))
-    if text.isdecimal() and int(text) < label_dim:
-        return one_hot(int(text), label_dim)
+    if _NUMBER.fullmatch(text) and (index := _class_numbered(int(text), label_dim, names)) is not None:
+        return one_hot(index, label_dim)
     shown = names if len(names) <= 20 else difflib.get_close_matches(text, names, n=5, cutoff=0)
     by_name = f", or a name such as {', '.join(shown)}" if shown else ""
     raise InputError(f"There is no class {text}. Give a number from 0 to {label_dim - 1}{by_name}.")
+
+
+def _class_numbered(number: int, label_dim: int, names: Sequence[str]) -> int | None:
+    """The index of the class that the user means by `number`, or None if there is no such class.
+
+    The number may be an index, or a numeric class name such as `05`. Raises InputError if the two readings give
+    different classes, as they do with class folders numbered from 1.
+    """
+    meant = [index for index, name in enumerate(names) if _NUMBER.fullmatch(name) and int(name) == number]
+    meant += [number] if number < label_dim and number not in meant else []
+    if len(meant) > 1:
+        choices = " or ".join(repr(names[index]) for index in meant)
+        raise InputError(
+            f"The class {number} could be a name or an index from 0, and those are different classes here. "
+            f"Give the name exactly, as text: {choices}."
+        )
+    return meant[0] if meant else None
 
 
 def _folded(name: str) -> str:

@@ -1,4 +1,4 @@
-"""The moving average of a trained generator, ready to make images."""
+"""The Python interface of a trained generator: `stylegan.load`, and the object that it returns."""
 
 import operator
 import os
@@ -15,23 +15,29 @@ from numpy.typing import ArrayLike
 from stylegan.config.data import Fit
 from stylegan.config.schema import Precision
 from stylegan.errors import InputError
-from stylegan.inference import arguments, projection
+from stylegan.inference import arguments, directions, projection, tuning
 from stylegan.inference.arguments import Label, NoiseMode
-from stylegan.inference.model import Model, slices
+from stylegan.inference.device_weights import DeviceWeights, slices
+from stylegan.inference.perceptual import DEFAULT_FEATURES, Features, load_perception
 from stylegan.inference.pictures import Pictures
-from stylegan.inference.projection import Features, Space
+from stylegan.inference.projection import Space
 from stylegan.inference.sampler import apply_mapping, apply_synthesis
-from stylegan.inference.targets import Photo, read_target
+from stylegan.inference.steps import OnProgress
+from stylegan.inference.style_files import read_direction
+from stylegan.inference.targets import Photos, read_targets
 from stylegan.interop import read_network, safetensors_export
 from stylegan.interop.exporting import export_entries
 
+Direction = int | str | os.PathLike[str] | ArrayLike
+
 
 def load(network: str | os.PathLike[str], *, precision: Precision = "auto") -> "TrainedGenerator":
-    """Read the averaged generator, and nothing else.
+    """Load a trained generator, with its moving-average (EMA) weights. The file's other weights are not read.
 
     Args:
-        network: A run folder, a checkpoint, an export, a .pkl or .pt, a URL, or demo.
-        precision: Any works, whichever the network was trained in. auto is that one, but float32 on a CPU.
+        network: A run folder, a checkpoint, an export, a .pkl or .pt, a URL, or `demo`.
+        precision: The precision to run in, which need not be the one that the network was trained in. `auto` chooses
+            the training precision, or float32 on a CPU.
     """
     if not isinstance(network, str | os.PathLike):
         raise InputError(f"The network is a {type(network).__name__}. Give a path, a URL, or demo.")
@@ -42,19 +48,20 @@ def load(network: str | os.PathLike[str], *, precision: Precision = "auto") -> "
 
 
 def _from_entries(entries: dict[str, Any], precision: Precision) -> "TrainedGenerator":
-    return TrainedGenerator(Model(entries, precision))
+    return TrainedGenerator(DeviceWeights(entries, precision))
 
 
 class TrainedGenerator:
-    """What `stylegan.load` returns. The way is seed → z [z_dim] → w [num_styles, w_dim] → image [H, W, C].
+    """A trained generator, as `stylegan.load` returns it.
 
-    `apply` and `apply_w` are pure JAX functions. The other methods run on all devices, and return NumPy arrays.
+    A seed gives a latent z, the mapping network turns z into the styles w, and the synthesis network turns w into an
+    image. `apply`, `apply_map` and `apply_w` are pure JAX functions. The other methods return NumPy arrays.
     """
 
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: DeviceWeights) -> None:
         self._model = model
         self._params: dict[str, Any] | None = None  # the tree that the caller holds, and may edit
-        self._adopted: list[Any] = []  # its leaves when the model last agreed with it
+        self._adopted: list[Any] = []  # that tree's leaves when `_model` was last in sync with it
         architecture = model.architecture
         self.z_dim, self.w_dim, self.num_styles = architecture.z_dim, architecture.w_dim, architecture.num_styles
         self.label_dim, self.class_names = architecture.label_dim, model.class_names
@@ -80,16 +87,17 @@ class TrainedGenerator:
         class_mean: bool = False,
         noise_mode: NoiseMode = "const",
     ) -> np.ndarray:
-        """An image for each seed, as uint8 [N, H, W, C], which a notebook shows.
+        """Generate an image for each seed, as uint8 [N, H, W, C]. A notebook displays the array as pictures.
 
         Args:
             seeds: Whole numbers from 0 to 2³² − 1.
             trunc: Truncation ψ. Below 1, images are more typical and less varied.
-            trunc_cutoff: Truncate only so many styles, from the coarsest. By default all.
-            label: A class's name or number, or a vector [label_dim]; or either for each image. A list of N integers
-                is a class for each. By default, the seeds take the classes or the real label vectors in turn.
+            trunc_cutoff: Truncate only this many styles, starting from the coarsest. By default all.
+            label: A class's name or number, or a vector [label_dim], for all the images; or a list with one per image.
+                A list of N integers is read as N classes. By default, consecutive seeds cycle through the classes, or
+                through a stored sample of the training set's label vectors.
             class_mean: Truncate toward the mean w of the image's own class, and not that of all classes.
-            noise_mode: The stored noise, noise drawn from each seed, or none.
+            noise_mode: `const` for the stored noise maps, `random` for noise drawn from each seed, or `none`.
         """
         batches = self.batches(
             seeds, trunc=trunc, trunc_cutoff=trunc_cutoff, label=label, class_mean=class_mean, noise_mode=noise_mode
@@ -106,7 +114,7 @@ class TrainedGenerator:
         class_mean: bool = False,
         noise_mode: NoiseMode = "const",
     ) -> Iterator[np.ndarray]:
-        """The same as `images`, a few at a time. The arguments are checked at once."""
+        """Yield the images that `images` would return, in batches. A bad argument raises before any is made."""
         numbers, trunc = arguments.checked_seeds(seeds), arguments.checked_truncation(trunc)
         labels = None if label is None else self._labels(label, len(numbers))
         arguments.check_cutoff(trunc_cutoff)
@@ -156,14 +164,14 @@ class TrainedGenerator:
         arguments.check_cutoff(trunc_cutoff)
         model, labels = model_of(self), self._labels(label, len(z))
         w = model.map(z, labels)
-        styles = w[:, None].repeat(self.num_styles, axis=1)
+        styles = model.as_styles(w)
         if trunc != 1:
             centre = model.centres(labels, class_mean)
             styles[:, :trunc_cutoff] = (centre + trunc * (w - centre))[:, None]
         return styles
 
     def synthesise(self, w: ArrayLike, *, noise_mode: NoiseMode = "const") -> np.ndarray:
-        """Styles [N, num_styles, w_dim] to uint8 [N, H, W, C]. Row i takes its random noise from seed i."""
+        """Styles [N, num_styles, w_dim] to uint8 images [N, H, W, C]. With random noise, image i uses seed i."""
         w = self._checked_w(w)
         arguments.check_noise_mode(noise_mode)
         return np.concatenate(list(model_of(self).synthesise(w, noise_mode))).view(Pictures)
@@ -173,50 +181,100 @@ class TrainedGenerator:
         return model_of(self).directions[: arguments.checked_whole("k", k, 1, self.w_dim)].copy()
 
     def edit(
-        self, w: ArrayLike, direction: int | ArrayLike, amount: ArrayLike, *, styles: Iterable[int] | None = None
+        self, w: ArrayLike, direction: Direction, amount: ArrayLike, *, styles: Iterable[int] | None = None
     ) -> np.ndarray:
-        """Styles [N, num_styles, w_dim], moved along a direction.
+        """Move the styles `w` along a direction, and return the new styles [N, num_styles, w_dim].
 
         Args:
             w: The styles to start from.
-            direction: The number of a principal direction, or any vector [w_dim].
-            amount: How far, in standard deviations of w along it. Several amounts give a row each.
+            direction: The number of a principal direction; a vector [w_dim]; a row for each style, [num_styles, w_dim];
+                or a file of either, such as `stylegan directions` writes.
+            amount: How far to move, in standard deviations of w along the direction. Give a list for one amount per
+                row of the result.
             styles: The styles to move, as in `range(4)`. By default all.
         """
         model, w, amounts = model_of(self), self._checked_w(w), arguments.checked_numbers("The amount", amount)
         if amounts.ndim > 1 or not amounts.size or len({1, amounts.size, len(w)}) > 2:
             raise InputError(f"There are {amounts.size} amounts for {len(w)} rows of w. Give one, or one for each row.")
-        if np.ndim(direction) == 0:
+        if isinstance(direction, str | os.PathLike):
+            direction = read_direction(direction, self.num_styles, self.w_dim)
+        elif not np.iterable(direction):
             direction = model.directions[arguments.checked_whole("The direction", direction, 0, self.w_dim - 1)]
-        unit = arguments.checked_direction(direction, self.w_dim)
-        deviation = np.sqrt(max(unit @ model.covariance @ unit, 0), dtype=np.float32)
-        return w + amounts.reshape(-1, 1, 1) * deviation * unit * arguments.style_mask(styles, self.num_styles)
+        rows = arguments.checked_direction(direction, self.num_styles, self.w_dim)
+        variance = np.sum(rows @ model.covariance * rows) / np.sum(rows**2)
+        deviation = np.sqrt(max(variance, 0), dtype=np.float32)
+        return w + amounts.reshape(-1, 1, 1) * deviation * rows * arguments.style_mask(styles, self.num_styles)
+
+    def find_direction(
+        self,
+        positive: Photos | int,
+        negative: Photos | int,
+        *,
+        features: Features | None = DEFAULT_FEATURES,
+        weights: str | os.PathLike[str] | None = None,
+        on_progress: OnProgress | None = None,
+    ) -> np.ndarray:
+        """The unit vector [w_dim] along which images become less like `negative` and more like `positive`.
+
+        Each of the two is either a class's name or number, or example images: a zip, or anything that `project` takes.
+        """
+        return directions.find(model_of(self), positive, negative, features, weights, on_progress)
 
     def project(
         self,
-        image: Photo,
+        image: Photos,
         *,
-        features: Features | None = "dinov2-small",
-        num_steps: int = 1000,
-        space: Space = "w",
+        features: Features | None = DEFAULT_FEATURES,
+        num_steps: int = projection.DEFAULT_STEPS,
+        space: Space = "w+",
         label: Label | None = None,
         weights: str | os.PathLike[str] | None = None,
         fit: Fit | None = None,
         background: str | None = None,
         seed: int = 0,
+        on_progress: OnProgress | None = None,
     ) -> np.ndarray:
-        """The styles [1, num_styles, w_dim] that reproduce a file, a Pillow image or uint8 pixels, of any size.
+        """Find the styles [N, num_styles, w_dim] whose images best match some photos.
 
-        The other arguments are the flags of `stylegan project`.
+        `image` is a file, a Pillow image or uint8 pixels, of any size; a list or an array of those; or a folder.
+        `on_progress` is called with the fraction that is done, and may raise to cancel. The other arguments are the
+        flags of `stylegan project`.
         """
         model = model_of(self)
-        search = projection.Search(features, weights, space, num_steps, seed)
-        target = read_target(model, image, fit, background)
-        return search.run(model, target, projection.choose_start(model, target, label))
+        search = projection.Search(model, space, num_steps, label, seed)
+        return search.run(read_targets(model, image, fit, background), load_perception(features, weights), on_progress)
+
+    def tune(
+        self,
+        image: Photos,
+        w: ArrayLike,
+        *,
+        features: Features | None = DEFAULT_FEATURES,
+        num_steps: int = tuning.DEFAULT_STEPS,
+        weights: str | os.PathLike[str] | None = None,
+        fit: Fit | None = None,
+        background: str | None = None,
+        seed: int = 0,
+        on_progress: OnProgress | None = None,
+    ) -> "TrainedGenerator":
+        """Return a copy of this generator, fine-tuned to reproduce the photos in `image` from the styles `w`.
+
+        `w` is what `project` found for those photos. The other arguments are those of `project`.
+        """
+        model, w = model_of(self), self._checked_w(w)
+        steps = arguments.checked_whole("The number of steps", num_steps, 1, projection.MOST_STEPS)
+        seed, photos = arguments.checked_whole("The seed", seed, 0), read_targets(model, image, fit, background)
+        if len(photos) != len(w):
+            raise InputError(f"There are {len(photos)} photo(s) for {len(w)} row(s) of w. Give a row for each photo.")
+        perception = load_perception(features, weights)
+        return TrainedGenerator(tuning.tune(model, photos, w, perception, steps, seed, on_progress))
 
     @property
     def params(self) -> dict[str, Any]:
-        """The weights `params_ema_G`, `w_avg` and the noise maps `noise_const`. Every method follows an edit of it."""
+        """The generator's weights: a tree of `params_ema_G`, `w_avg` and the noise maps `noise_const`.
+
+        If you edit the tree, the generator uses the edited weights from then on.
+        """
         if self._params is None:
             self._adopted, structure = jax.tree.flatten(self._model.params)
             self._params = jax.tree.unflatten(structure, self._adopted)
@@ -227,26 +285,35 @@ class TrainedGenerator:
         self._params = params
 
     def with_params(self, params: Mapping[str, Any]) -> "TrainedGenerator":
-        """A generator with other weights, in a tree like `params`. This one stays as it is."""
+        """Return a new generator with the weights `params`, a tree like `self.params`. `self` is unchanged."""
         return TrainedGenerator(self._model.with_params(arguments.checked_params(params, self._model.params)))
 
     def save(self, path: str | os.PathLike[str]) -> Path:
-        """Write a safetensors export, which every command takes as a network. Only an earlier export is replaced."""
+        """Save the generator as a safetensors export, which every command accepts as a network.
+
+        An existing file is overwritten only if it is an earlier export.
+        """
         return export_entries(model_of(self).entries(), "safetensors", path)
 
     def apply(self, params: dict[str, Any], z: Any, labels: Any = None, *, trunc: Any = 1) -> Array:
-        """Latents [N, z_dim] and label vectors [N, label_dim] to float32 [N, H, W, C], nominally within [-1, 1]."""
+        """Generate float32 images [N, H, W, C], nominally within [-1, 1], as a pure JAX function.
+
+        `z` is latents [N, z_dim], and `labels` is label vectors [N, label_dim].
+        """
+        return self.apply_w(params, self.apply_map(params, z, labels, trunc=trunc))
+
+    def apply_map(self, params: dict[str, Any], z: Any, labels: Any = None, *, trunc: Any = 1) -> Array:
+        """Latents [N, z_dim] and label vectors [N, label_dim] to styles [N, num_styles, w_dim], differentiably."""
         z = jnp.asarray(z, jnp.float32)
         arguments.check_shape("z", z.shape, [self.z_dim])
         vectors = jnp.zeros((len(z), 0)) if labels is None else labels
         if np.shape(vectors) != (len(z), self.label_dim):
             needed = f"vectors of the shape [{len(z)}, {self.label_dim}]" if self.label_dim else "None"
             raise InputError(f"For this generator and this z, labels must be {needed}.")
-        w = apply_mapping(self._model.sampler.network, params, z, jnp.asarray(vectors, jnp.float32), trunc)
-        return self.apply_w(params, w)
+        return apply_mapping(self._model.sampler.network, params, z, jnp.asarray(vectors, jnp.float32), trunc)
 
     def apply_w(self, params: dict[str, Any], w: Any) -> Array:
-        """Styles [N, num_styles, w_dim] to float32 [N, H, W, C], nominally within [-1, 1]."""
+        """Styles [N, num_styles, w_dim] to float32 images [N, H, W, C], nominally within [-1, 1], differentiably."""
         w = jnp.asarray(w, jnp.float32)
         arguments.check_shape("w", w.shape, [self.num_styles, self.w_dim])
         return apply_synthesis(self._model.sampler.transformable_network, params, w)
@@ -258,8 +325,11 @@ class TrainedGenerator:
         return arguments.checked_w(w, self.num_styles, self.w_dim)
 
 
-def model_of(generator: TrainedGenerator) -> Model:
-    """Its weights as they are now. A JAX array cannot change, so an edit shows as a new leaf in `params`."""
+def model_of(generator: TrainedGenerator) -> DeviceWeights:
+    """The generator's DeviceWeights, rebuilt first if the user has edited `generator.params`.
+
+    JAX arrays are immutable, so an edit shows as a new leaf. NumPy leaves can change in place, and are always re-read.
+    """
     if generator._params is not None:
         leaves, adopted = jax.tree.leaves(generator._params), generator._adopted
         is_same = len(leaves) == len(adopted) and all(map(operator.is_, leaves, adopted))

@@ -16,7 +16,7 @@ def coarse_styles(count: int) -> range:
 
 
 def mixed(w: np.ndarray, other: np.ndarray, styles: Sequence[int] | None) -> np.ndarray:
-    """`w` with `styles` taken from `other`. By default they are the coarse ones."""
+    """Mix styles: `w` with the styles numbered `styles` taken from `other`. By default the coarse ones are taken."""
     count = w.shape[-2]
     return np.where(style_mask(coarse_styles(count) if styles is None else styles, count), other, w)
 
@@ -28,9 +28,10 @@ def mixing_table(
     styles: Sequence[int] | None = None,
     noise_mode: NoiseMode = "const",
 ) -> np.ndarray:
-    """uint8 [1 + rows, 1 + columns, H, W, C], with the sources along the top and the left, and zeros in the corner.
+    """Draw a style-mixing table, as uint8 [1 + rows, 1 + columns, H, W, C].
 
-    Each other cell takes `styles` from its column and the rest from its row.
+    The source images are along the top and the left, and the corner is blank. Each other cell takes `styles` from its
+    column and the rest from its row.
     """
     mixed(row_w[:1], column_w[:1], styles)  # A wrong style is refused before anything is drawn.
     shape = 1 + len(row_w), 1 + len(column_w)

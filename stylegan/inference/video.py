@@ -1,4 +1,4 @@
-"""Encoding frames, as they come, to an MP4 or a GIF that a browser plays."""
+"""Encoding frames one at a time, to an MP4 or a GIF that a browser plays."""
 
 import dataclasses
 import math
@@ -24,7 +24,7 @@ _BT709, _SRGB, _LIMITED_RANGE = 1, 13, 1  # From FFmpeg's pixfmt.h.
 
 @dataclasses.dataclass(frozen=True)
 class Video:
-    """A file to write, from frames of `height` × `width` that are enlarged `scale` times."""
+    """A video file to write: its path, the size of its frames, the factor that enlarges them, and its frame rate."""
 
     path: Path
     height: int
@@ -34,7 +34,7 @@ class Video:
 
     @classmethod
     def plan(cls, path: Path, height: int, width: int, scale: int | None = None, fps: int | None = None) -> "Video":
-        """Fill in the defaults, and refuse what would not play."""
+        """Create a Video, with defaults for `scale` and `fps`. Raises InputError if it is too large or fast to play."""
         is_gif = path.suffix.lower() == ".gif"
         fps = fps or (_FASTEST_GIF if is_gif else 60)
         if fps > (fastest := _FASTEST_GIF if is_gif else _FASTEST_MP4):
@@ -99,7 +99,7 @@ def _encode(container: Any, stream: Any, frames: Iterable[av.VideoFrame]) -> Non
 
 
 def _on_white(pixels: np.ndarray) -> Image.Image:
-    """Grey, RGB or RGBA as RGB."""
+    """Convert grey, RGB or RGBA pixels to a Pillow RGB image, with white behind any transparency."""
     image = images.to_pillow(pixels)
     if image.mode == "RGBA":
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image)

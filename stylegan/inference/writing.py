@@ -14,13 +14,13 @@ from stylegan.console import progress
 from stylegan.errors import InputError
 from stylegan.inference.pictures import captioned, enlarged, readable_scale
 
-File = tuple[Path, dict[str, str]]  # a PNG's path, and what it says of itself
+File = tuple[Path, dict[str, str]]  # a PNG's path, and its text chunks
 _MOST_GRID_BYTES = 2**30
 _MOST_WRITERS = 8
 
 
 def write_each(files: Iterator[File], batches: Iterable[np.ndarray], count: int, scale: int = 1) -> None:
-    """A PNG an image. A few batches are written while the next is made, and no more are held."""
+    """Write a PNG for each image. Threads write a few batches while the next is made, so memory stays bounded."""
     writers = min(runtime.cores(), _MOST_WRITERS)
     pending: collections.deque[Future[int]] = collections.deque()
     with progress("Generating", count) as advance, ThreadPoolExecutor(writers) as pool:
@@ -41,14 +41,18 @@ def _write_batch(files: list[File], batch: np.ndarray, scale: int) -> int:
 def writing_frames(
     folder: Path, frames: Iterable[np.ndarray], scale: int, record: dict[str, str]
 ) -> Iterator[np.ndarray]:
-    """Pass the frames on, each after it has been written."""
+    """Save each frame as a numbered PNG in `folder`, and then yield it."""
     for number, frame in enumerate(frames):
         images.save_png(folder / f"frame{number:05d}.png", enlarged(frame, scale), record)
         yield frame
 
 
 def checked_scale(scale: int | None, count: int, image_shape: tuple[int, int, int], captions: bool = False) -> int:
-    """The scale of a picture of `count` images, which must not be too large. Captions need some width."""
+    """The factor by which to enlarge a grid of `count` images.
+
+    It is `scale` if that is given. The default is 1, or with `captions`, a factor that makes room for them. Raises
+    InputError if the grid would take more than 1 GiB.
+    """
     scale = scale or (readable_scale(image_shape) if captions else 1)
     most = _MOST_GRID_BYTES // (math.prod(image_shape) * scale**2)
     if not most:
@@ -66,7 +70,7 @@ def write_grid(
 
 
 def collect(batches: Iterable[np.ndarray], count: int) -> np.ndarray:
-    """All the images, as [count, H, W, C]."""
+    """Concatenate batches of images into one array [count, H, W, C], with a progress bar."""
     made = []
     with progress("Generating", count) as advance:
         for batch in batches:

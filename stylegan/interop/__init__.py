@@ -1,7 +1,7 @@
-"""Networks in every form that a user may have one: checkpoints, exports and other trainers' files, here or on a server.
+"""Reading and writing networks as checkpoints, exports and other trainers' files, on a disk or on a server.
 
-`sources` finds what a name means, and each form has a class that is a `network.Network`. A foreign format is
-a table of `layout.Variable`s, which `reading` follows one way and `writing` the other.
+`sources` finds the file that a name refers to, and opens it as a `network.Network`. Each format of another trainer has
+a `layout.Layout`, which says where that format keeps each array. `reading` and `writing` use it to convert.
 """
 
 from stylegan.interop.exporting import export_network

@@ -1,4 +1,4 @@
-"""Writing an export so that it appears whole or not at all, and replaces nothing but an earlier export."""
+"""Exporting a network. The export is written atomically, and may overwrite only an earlier export."""
 
 import os
 from collections.abc import Callable
@@ -19,11 +19,13 @@ from stylegan.interop.reading import Unsupported
 from stylegan.interop.sources import read_network
 from stylegan.io import stores
 from stylegan.io.atomic import replacing
+from stylegan.io.download import public_url
 from stylegan.io.stores import Location
 from stylegan.io.trees import Selection
 from stylegan.locations import expand_home
 
 Format = Literal["safetensors", "orbax", "nvidia", "rosinality", "onnx"]
+_PRIVATE = ("dataset/sketch",)  # Hashes of single training images, which would tell whether a photo was among them.
 
 
 class _FileFormat(NamedTuple):
@@ -46,20 +48,25 @@ def export_network(source: Location, format: Format, output: Location) -> Path:
 
 
 def export_entries(entries: dict[str, Any], format: Format, output: Location) -> Path:
-    """The same for a network in memory."""
+    """Export a network whose checkpoint entries are already in memory. See `export_network`."""
     return _export(lambda only: Selection(only).prune(entries, ""), format, output)
+
+
+def destination(output: Location) -> Path:
+    """The absolute path to export to. Raises InputError for a URL, since exports go only to a disk."""
+    if "://" in os.fspath(output):
+        raise InputError(f"Cannot export to {public_url(os.fspath(output))}. Export to a disk, and upload the result.")
+    return Path(os.path.realpath(expand_home(output)))
 
 
 def _export(read: Callable[[tuple[str, ...] | None], dict[str, Any]], format: Format, output: Location) -> Path:
     if format not in get_args(Format):
         raise InputError(f"{format!r} is not a format. Use one of {', '.join(get_args(Format))}.")
-    if stores.is_remote(output):
-        raise InputError(f"Cannot export to {output}. Export to a disk, and upload the result.")
-    path = Path(os.path.realpath(expand_home(output)))
+    path = destination(output)
     try:
         if kind := _FILE_FORMATS.get(format):
             _check_file_is_free(path, kind.ending)
-            content = kind.encode(read(kind.entries))
+            content = kind.encode(Selection(ignore=_PRIVATE).prune(read(kind.entries), ""))
             stores.DiskStore(path.parent).write(path.name, [content])
         else:
             _check_folder_is_free(path)

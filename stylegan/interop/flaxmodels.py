@@ -15,11 +15,11 @@ from stylegan.interop.unpickling import StandIn, array_of, fields_of, scalar_of,
 
 KIND = "flaxmodels checkpoint"
 
-# The multipliers of its label embeddings, where ours have none.
+# flaxmodels' label embeddings have these learning rate multipliers, and ours have none.
 _EMBEDDING_GAIN_G, _EMBEDDING_GAIN_D = 0.01, 0.1
 _DISCRIMINATOR_LAYERS = "conv0", "conv1", "skip"
 _PATCH_HEAD = re.compile(r"/Out_[0-9]+/")
-# Its flags that are keys of our `train` section.
+# The flags of flaxmodels that correspond to keys of the `train` section.
 _TRAIN_KEYS = {
     "learning_rate": ("lr", float),
     "batch_size": ("batch", int),
@@ -66,7 +66,7 @@ def read(saved: Any, location: str) -> dict[str, Any]:
     named = re.search(r"ckpt_([0-9]{1,9})\.pickle$", location)
     entries["step"] = int(scalar_of(fields.get("step", named[1] if named else 0)))
     if "pl_mean" in fields:
-        # It divides the path length's noise by √(batch × height), where the paper and we have √(height × width).
+        # flaxmodels divides the path length's noise by √(batch × height), and the paper by √(height × width).
         scale = math.sqrt(train.get("batch", architecture.width) / architecture.width)
         entries["pl_mean"] = _pending(array_of(fields["pl_mean"]).reshape(-1)[0], gain=scale)
     if "z_latent_anchors" in fields:
@@ -78,7 +78,7 @@ def read(saved: Any, location: str) -> dict[str, Any]:
 
 
 def _fields(value: Any) -> dict[str, Any]:
-    """An early FrozenDict keeps its items in an attribute."""
+    """A pickled dictionary's items or object's attributes. It also unwraps an early Flax FrozenDict's `_dict`."""
     fields = fields_of(value)
     return fields_of(fields["_dict"]) if "_dict" in fields else fields
 
@@ -93,23 +93,26 @@ def _pending(array: np.ndarray, gain: float = 1) -> Pending:
 
 
 def _generator(tree: Any) -> Weights:
-    """From a generator's variables, or from its parameters as a TrainState holds them."""
+    """A generator's weights, from its Flax variables or from the parameters in a TrainState."""
     collection = re.compile(r"^(?:params|moving_stats|noise_consts)/(mapping|synthesis)_network/")
     arrays = {collection.sub(r"\1/", path): array for path, array in _arrays(tree).items()}
-    # With labels, the first layer is their embedding, and so the second takes more than the first gives.
+    # With labels, the first layer is their embedding, so the second has more inputs than the first has outputs.
     first, second = (arrays.get(f"mapping/LinearLayer_{n}/weight") for n in (0, 1))
     labels = first is not None and second is not None and len(second) > first.shape[1]
     return Weights(arrays, functools.partial(_generator_variable, labels=labels))
 
 
 def _discriminator(tree: Any, layout: Layout) -> Weights:
-    """Without the heads that judge patches, which are not ours."""
+    """The discriminator's weights, without the few-shot trainer's patch heads, which differ from ours."""
     arrays = {path.removeprefix("params/"): array for path, array in _arrays(tree).items()}
     return Weights({path: array for path, array in arrays.items() if not _PATCH_HEAD.search(path)}, layout)
 
 
 def _optimiser(state: dict[str, Any], weights_of: Callable[[Any], Weights], shapes: Shapes) -> dict[str, Any]:
-    """The step and Adam's second moments. With β₁ = 0, its first moments are never used again."""
+    """Convert a TrainState's step and Adam's second moments to checkpoint entries. Empty if it has no Adam state.
+
+    The first moments are dropped, because with β₁ = 0 they are never used again.
+    """
     match state.get("opt_state"):
         case [StandIn(arguments=(count, _, moments)), *_]:
             weights = weights_of(moments)
@@ -117,7 +120,11 @@ def _optimiser(state: dict[str, Any], weights_of: Callable[[Any], Weights], shap
             return {}
 
     def layout(path: str) -> Variable:
-        """A gradient scales inversely with its weight, and has no offset."""
+        """How to convert Adam's second moment for the weight at `path`.
+
+        A gradient scales inversely with its weight, so the squared gradient's gain is the weight's gain to the power
+        −2.
+        """
         variable = weights.layout(path)
         return dataclasses.replace(variable, gain=variable.gain**-2, offset=0)
 
@@ -154,7 +161,7 @@ def _discriminator_variable(path: str, top: int, labels: bool) -> Variable:
     if layer == "embed":
         return Variable(f"LinearLayer_0/{name}", gain=_EMBEDDING_GAIN_D)
     if block == "mapping":
-        return Variable(path)  # which none has
+        return Variable(path)  # No such file has one.
     if layer in _DISCRIMINATOR_LAYERS:
         scope = f"DiscriminatorBlock_{level(top) - level(int(block[1:]))}"
         return Variable(f"{scope}/DiscriminatorLayer_{_DISCRIMINATOR_LAYERS.index(layer)}/{name}")

@@ -1,11 +1,11 @@
-"""A file of another trainer as a `Network`. Its content says whose it is."""
+"""Opening another trainer's file as a `Network`. The trainer is recognised from the file's content."""
 
 import io
 import logging
 from typing import Any
 
 from stylegan.errors import InputError
-from stylegan.interop import flaxmodels, nvidia_tensorflow, nvidia_torch, rosinality, torch_files
+from stylegan.interop import flaxmodels, nvidia_state_dicts, nvidia_tensorflow, nvidia_torch, rosinality, torch_files
 from stylegan.interop.network import select
 from stylegan.interop.reading import Pending, Unsupported
 from stylegan.interop.unpickling import PastLimit, StandIn, explaining_faults, fields_of
@@ -15,9 +15,10 @@ from stylegan.io.trees import Selection
 log = logging.getLogger(__name__)
 
 STARTS = b"\x80", torch_files.ZIP_START
-_FORMATS = nvidia_torch, nvidia_tensorflow, rosinality, flaxmodels
+_FORMATS = nvidia_torch, nvidia_tensorflow, nvidia_state_dicts, rosinality, flaxmodels
 _WHAT = "a StyleGAN2 of NVIDIA, rosinality or flaxmodels"
-# A file may hold one generator for two, in half precision, and lack its noise maps.
+# How much larger than the file its arrays may be. One half-precision generator may serve as both the averaged and the
+# live one, and missing noise maps are drawn.
 _MOST_GROWTH, _NOISE_BYTES = 8, 2**24
 
 
@@ -32,7 +33,7 @@ class ForeignNetwork:
             if format is None:
                 raise InputError(
                     f"{location} is not {_WHAT}: it holds {_described(saved)}. Name a file that has G_ema, g_ema or "
-                    "params_ema_G, or TensorFlow's G, D and Gs."
+                    "params_ema_G with the layers that those trainers give it, or TensorFlow's G, D and Gs."
                 )
             try:
                 self.kind: str = format.KIND

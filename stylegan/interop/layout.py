@@ -1,7 +1,7 @@
-"""Our arrays by path and shape, and how another format stores each of them.
+"""The paths and shapes of this package's arrays, and `Variable`, which says how another format stores one.
 
-The shapes are spelt out here because asking Flax for them would start JAX, and a trainer reads its source before it
-has chosen its devices.
+The shapes are spelt out here because asking Flax for them would start JAX, and a trainer reads its source network
+before it has chosen its devices.
 """
 
 import dataclasses
@@ -17,18 +17,18 @@ Shapes = dict[str, Shape]  # by paths such as synthesis/b8/conv0/weight, w_avg a
 
 MAPPING_MULTIPLIER = 0.01
 LOW_PASS = (np.outer([1, 3, 3, 1], [1, 3, 3, 1]) / 64).astype(np.float32)
-# Ours are HWIO, HWC and (in, out).
+# Our kernels are HWIO, our constant input HWC, and our dense weights (in, out).
 OIHW, CHW, OUT_IN = (3, 2, 0, 1), (2, 0, 1), (1, 0)
 
 
 @dataclasses.dataclass(frozen=True)
 class Variable:
-    """One of our arrays in another format. Ours is `gain` × theirs + `offset`."""
+    """How another format stores one of our arrays: its name, axes and scale. Ours is `gain` × theirs + `offset`."""
 
     name: str
-    axes: tuple[int, ...] | None = None  # ours, in their order
-    extra_axes: tuple[int, ...] = ()  # where they have one of length 1 that we lack
-    flipped: bool = False  # on a kernel's two spatial axes
+    axes: tuple[int, ...] | None = None  # the permutation from our axis order to theirs
+    extra_axes: tuple[int, ...] = ()  # the positions of their axes of length 1, which ours lacks
+    flipped: bool = False  # whether a kernel is reversed on its two spatial axes
     gain: float = 1
     offset: float = 0
 
@@ -36,7 +36,7 @@ class Variable:
         return self._arranged(np.broadcast_to(0, ours)).shape
 
     def rearranged(self, theirs: np.ndarray) -> np.ndarray:
-        """Their values on our axes, uncopied."""
+        """The other format's array with its axes in our order. It is a view, and the gain is not applied."""
         array = theirs.squeeze(self.extra_axes)
         array = array.transpose(np.argsort(self.axes)) if self.axes else array
         return array[::-1, ::-1] if self.flipped else array
@@ -48,7 +48,10 @@ class Variable:
         return np.array(array, np.float32, order="C")
 
     def to_theirs(self, ours: np.ndarray) -> np.ndarray:
-        """float32, or float64 where that would round, so that reading it back gives the same values."""
+        """Convert our array to the other format.
+
+        If a gain or an offset applies, the result is float64, so that converting it back is exact.
+        """
         if (self.gain, self.offset) != (1, 0):
             ours = (ours.astype(np.float64) - self.offset) / self.gain
         return self._arranged(ours)
@@ -58,7 +61,7 @@ class Variable:
         return np.expand_dims(array.transpose(self.axes) if self.axes else array, self.extra_axes)
 
 
-Layout = Callable[[str], Variable]  # from a path of ours
+Layout = Callable[[str], Variable]  # Gives the Variable for one of our paths.
 
 
 def torch_axes(path: str) -> tuple[int, ...] | None:
@@ -69,17 +72,17 @@ def torch_axes(path: str) -> tuple[int, ...] | None:
 
 
 def is_mapping_layer(path: str) -> bool:
-    """Whether a path is in a layer whose weights and biases have `MAPPING_MULTIPLIER`."""
+    """Whether a path is in a dense layer of a mapping network, which is scaled by `MAPPING_MULTIPLIER`."""
     return path.startswith("mapping/fc")
 
 
 def noisy_layer(index: int) -> tuple[int, str]:
-    """The block and the layer that a noise map belongs to."""
+    """The resolution of the block, and the name of the layer, that use the noise map with this index."""
     return 4 << (index + 1) // 2, "conv0" if index % 2 else "conv1"
 
 
 def level(block: int) -> int:
-    """How many blocks lie below this one."""
+    """The index of the block with this resolution: 0 for 4 px, 1 for 8 px, and so on."""
     return block.bit_length() - 3
 
 
@@ -100,7 +103,7 @@ def generator_shapes(architecture: Architecture) -> Shapes:
 
 
 def buffer_shapes(architecture: Architecture) -> Shapes:
-    """What a generator has beside its parameters. A noise map is [H, W] here, and [1, H, W] in a checkpoint."""
+    """The shapes of the mean w and the noise maps. A map is [H, W] here, and [1, H, W] in a checkpoint."""
     noise = {f"noise_const/{index}": shape for index, shape in enumerate(architecture.noise_shapes)}
     return {"w_avg": (architecture.w_dim,), **noise}
 

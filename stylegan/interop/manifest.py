@@ -1,6 +1,6 @@
-"""What an export says of itself: a version, all that is no array, and each array's dtype, shape and checksum.
+"""An export's manifest: the format's version, every value that is not an array, and each array's type and checksum.
 
-Neither safetensors nor Orbax is sure to notice a changed byte. docs/networks.md is the reference.
+The checksums are needed because safetensors and Orbax may not notice a changed byte. docs/networks.md is the reference.
 """
 
 import dataclasses
@@ -24,7 +24,7 @@ Keys = tuple[Any, ...]  # from the top of a tree to a leaf
 
 @dataclasses.dataclass(frozen=True)
 class Stored:
-    """An array that has not been read yet."""
+    """A placeholder for an exported array that is not yet read: its keys in the tree, and its `ArrayRecord`."""
 
     keys: Keys
     record: ArrayRecord
@@ -42,7 +42,7 @@ def map_with_keys(function: Callable[[Keys, Any], Any], tree: Any, keys: Keys = 
 
 
 def describe(entries: dict[str, Any], **extras: Any) -> str:
-    """The manifest of these entries, as JSON."""
+    """Build the JSON manifest for an export of these checkpoint entries. `extras` become top-level fields."""
 
     def record(leaf: Any) -> Any:
         if not isinstance(leaf, np.ndarray):
@@ -79,7 +79,7 @@ class Manifest:
         )
 
     def read(self, selection: Selection, fetch: Callable[[Stored], np.ndarray]) -> dict[str, Any]:
-        """The selected entries, with each array fetched and checked."""
+        """Read the selected entries. `fetch` loads each array, which is then checked against its checksum."""
 
         def load(leaf: Any) -> Any:
             if not isinstance(leaf, Stored):

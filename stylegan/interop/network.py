@@ -1,4 +1,4 @@
-"""What every form of a network offers, and a checkpoint in that guise."""
+"""The interface that checkpoints, exports and other trainers' files share, and its implementation for checkpoints."""
 
 from collections.abc import Callable
 from typing import Any, Protocol
@@ -7,12 +7,9 @@ from stylegan.checkpoint import CheckpointFile
 from stylegan.io import trees
 from stylegan.io.trees import Selection
 
-# The entries that sampling needs, beside `architecture`.
-EMA_ENTRIES = ("params_ema_G", "w_avg", "noise_const")
-
 
 class Network(Protocol):
-    """An open file or folder."""
+    """A network's open file or folder, whose arrays are read on request."""
 
     kind: str
     location: str
@@ -21,10 +18,10 @@ class Network(Protocol):
     tree: dict[str, Any]  # the entries, with anything that has `nbytes` in place of each array
 
     def read(self, selection: Selection) -> dict[str, Any]:
-        """The selected entries that it has, in the form that `read_checkpoint` gives."""
+        """Read those of the selected entries that the network has, in the form that `read_checkpoint` gives."""
 
     def verify(self) -> bool:
-        """Raise if any byte is damaged. Returns False if the format has no checksums to tell by."""
+        """Verify the checksums, and raise if any byte is damaged. Returns False if the format has no checksums."""
 
 
 class Checkpoint:
@@ -44,7 +41,7 @@ class Checkpoint:
 
 
 def select(tree: dict[str, Any], selection: Selection, load: Callable[[Any], Any]) -> dict[str, Any]:
-    """The selected part of a tree, with `load` applied to each leaf. None holds the place of a list's other items."""
+    """The selected part of a tree, with `load` applied to each leaf. A list's unselected items become None."""
     wanted = selection.prune(tree, "")
     if wanted is trees.ABSENT:
         return {}

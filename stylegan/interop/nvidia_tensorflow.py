@@ -4,6 +4,7 @@ They are also what `--format nvidia` writes: NVIDIA's PyTorch programs read them
 file needs none of NVIDIA's source text in it.
 """
 
+import dataclasses
 import functools
 from collections.abc import Iterator
 from typing import Any
@@ -39,7 +40,7 @@ def recognises(saved: Any) -> bool:
 
 
 def read(saved: Any, location: str) -> dict[str, Any]:
-    """`saved` is G, D and the averaged Gs, or Gs alone."""
+    """Convert an unpickled file to checkpoint entries. `saved` is G, D and the averaged Gs, or Gs alone."""
     *others, averaged = saved if isinstance(saved, tuple | list) else [saved]
     weights, settings = _generator(averaged), _settings(averaged)
     imported = Import(
@@ -63,6 +64,8 @@ def read(saved: Any, location: str) -> dict[str, Any]:
 def encode(entries: dict[str, Any]) -> bytes:
     architecture = writing.stock(Architecture(**entries["architecture"]), "d_dense_features")
     writing.check_square(architecture)
+    if architecture.discriminator != "orig":  # A discriminator of a program's own is replaced by a new one.
+        architecture = dataclasses.replace(architecture, discriminator="resnet")
     shared = {
         "resolution": architecture.width,
         "num_channels": architecture.channels,
@@ -123,7 +126,7 @@ def _settings(network: StandIn) -> dict[str, Any]:
 
 
 def _variables(network: StandIn) -> dict[str, np.ndarray]:
-    """With those of its components, under their names."""
+    """A TensorFlow network's arrays by name. Those of its components are prefixed, as in `mapping/Dense0/bias`."""
 
     def parts(value: Any) -> Iterator[tuple[str, Any]]:
         if _is_network(value):

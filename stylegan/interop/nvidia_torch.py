@@ -1,5 +1,7 @@
-"""The snapshots that NVIDIA's PyTorch trainers write. The source text that they embed is never looked at."""
+"""The snapshots that NVIDIA's PyTorch trainers write. The source code that they embed is ignored."""
 
+import dataclasses
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -26,11 +28,7 @@ def recognises(saved: Any) -> bool:
 def read(saved: Any, location: str) -> dict[str, Any]:
     networks = _networks(saved)
     averaged = _Network(networks.get("G_ema") or networks["G"])
-    if "synthesis.input" in averaged.modules:
-        raise Unsupported(
-            "is an alias-free StyleGAN3, which has other layers and cannot be converted. Use a network that was "
-            "trained with --cfg=stylegan2"
-        )
+    check_not_alias_free(averaged.modules)
     if not {"mapping", "synthesis.b4.conv1"} <= averaged.modules.keys():
         raise Unsupported(f"is a {averaged.modules[''][0]} without the layers of StyleGAN2")
     clamp = scalar_of(averaged.attributes("synthesis.b4.conv1")["conv_clamp"])
@@ -50,6 +48,33 @@ def read(saved: Any, location: str) -> dict[str, Any]:
     return imported.entries
 
 
+def variable(path: str) -> Variable:
+    """Where NVIDIA's PyTorch classes keep the array at one of our paths. Their layers have the same names as ours."""
+    match path.split("/"):
+        case ["w_avg"]:
+            return Variable("mapping.w_avg")
+        case ["noise_const", index]:
+            block, layer = noisy_layer(int(index))
+            return Variable(f"synthesis.b{block}.{layer}.noise_const")
+    return Variable(path.replace("/", "."), torch_axes(path))
+
+
+def check_not_alias_free(names: Iterable[str]) -> None:
+    if any(name.startswith("synthesis.input") for name in names):
+        raise Unsupported(
+            "is an alias-free StyleGAN3, which has other layers and cannot be converted. Use a network that was "
+            "trained with --cfg=stylegan2"
+        )
+
+
+def without_filters(arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """The arrays without the resampling filters. Raises Unsupported if a filter is not [1, 3, 3, 1]."""
+    filters = {name: taps for name, taps in arrays.items() if name.endswith("resample_filter")}
+    if any(taps.shape != LOW_PASS.shape or not np.allclose(taps, LOW_PASS) for taps in filters.values()):
+        raise Unsupported("has a resample_filter other than [1, 3, 3, 1], the only one that is supported")
+    return {name: array for name, array in arrays.items() if name not in filters}
+
+
 def _networks(saved: Any) -> dict[str, StandIn]:
     networks = {"G_ema": saved} if _is_module(saved) else fields_of(saved)
     return {name: value for name, value in networks.items() if _is_module(value)}
@@ -60,7 +85,7 @@ def _is_module(value: Any) -> bool:
 
 
 def _opened(module: StandIn) -> tuple[str, dict[str, Any]]:
-    """Its class and its attributes. NVIDIA's own classes come in a wrapper, with their source."""
+    """A pickled module's class name and attributes. NVIDIA's own classes come in a wrapper, with their source."""
     fields = fields_of(module)
     if module.name == "torch_utils.persistence._reconstruct_persistent_obj":
         name = fields["class_name"]
@@ -69,7 +94,10 @@ def _opened(module: StandIn) -> tuple[str, dict[str, Any]]:
 
 
 def _parts(value: Any) -> list[tuple[str, Any]]:
-    """A module's layers and tensors. A frozen layer keeps its weights as buffers."""
+    """A pickled module's parameters, buffers and submodules, as (name, value) pairs.
+
+    Buffers are included because a frozen layer keeps its weights in them.
+    """
     attributes = _opened(value)[1] if _is_module(value) else {}
     groups = (fields_of(attributes.get(group)) for group in ("_parameters", "_buffers", "_modules"))
     return [(name, part) for group in groups for name, part in group.items() if part is not None]
@@ -92,7 +120,10 @@ class _Network:
         return self._weights({"architecture": "orig" if is_orig else "resnet", "num_channels": 1})
 
     def _weights(self, supported: dict[str, Any]) -> Weights:
-        """`supported` has the settings that change the result and would not show in a weight's shape."""
+        """The network's weights. Raises Unsupported for an unknown layer class or a setting unlike `supported`.
+
+        `supported` has the settings that change the output and would not show in a weight's shape.
+        """
         for path, (class_name, attributes) in self.modules.items():
             if class_name not in _CLASSES:
                 raise Unsupported(f"has a {class_name}, which is no part of StyleGAN2")
@@ -100,20 +131,14 @@ class _Network:
             found = {name: scalar_of(attributes[name]) for name in settings if name in attributes}
             check_settings(found, settings, f" in {path}")
         arrays = {path: tensor_of(tensor) for path, tensor in self._tensors.items()}
-        for taps in [arrays.pop(path) for path in list(arrays) if path.endswith("resample_filter")]:
-            if taps.shape != LOW_PASS.shape or not np.allclose(taps, LOW_PASS):
-                raise Unsupported("has a resample_filter other than [1, 3, 3, 1], the only one that is supported")
-        return Weights(arrays, self._variable)
+        return Weights(without_filters(arrays), self._variable)
 
     def _variable(self, path: str) -> Variable:
-        """The layers have our names."""
-        match path.split("/"):
-            case ["w_avg"]:
-                return Variable("mapping.w_avg")
-            case ["noise_const", index]:
-                block, layer = noisy_layer(int(index))
-                return Variable(f"synthesis.b{block}.{layer}.noise_const")
-        # A dense layer scales its weights by its learning rate multiplier, so another multiplier folds into them.
-        name, ours = path.replace("/", "."), MAPPING_MULTIPLIER if is_mapping_layer(path) else 1
-        theirs = scalar_of(self.attributes(name.rpartition(".")[0]).get("bias_gain", ours))
-        return Variable(name, torch_axes(path), gain=theirs / ours)
+        """Where this network keeps the array at one of our paths, and the gain that converts it.
+
+        A dense layer scales its weights by its learning rate multiplier. The gain makes up for a multiplier that
+        differs from ours.
+        """
+        stock, ours = variable(path), MAPPING_MULTIPLIER if is_mapping_layer(path) else 1
+        theirs = scalar_of(self.attributes(stock.name.rpartition(".")[0]).get("bias_gain", ours))
+        return dataclasses.replace(stock, gain=theirs / ours)

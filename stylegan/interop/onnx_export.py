@@ -1,7 +1,7 @@
-"""The averaged generator as an ONNX graph of common operators, in float32 and with its stored noise.
+"""Exporting the averaged generator as an ONNX graph of common operators, in float32 and with its stored noise.
 
-The graph follows `networks/generator.py`, with channels first. Its weights are ours under our paths, before the
-equalised learning rate's gain, so the file can be read back.
+The graph follows `networks/generator.py`, with channels first. Its weights keep this package's names, and are stored
+without the equalised learning rate's gain, so the file can be read back.
 """
 
 import dataclasses
@@ -38,7 +38,7 @@ _IOHW = 2, 3, 0, 1
 
 
 def begins_onnx(start: bytes) -> bool:
-    """A model's first two fields are the version of its format and the name of its producer."""
+    """Whether a file's first bytes look like an ONNX model, which opens with its IR version and producer name."""
     return start[0:3:2] == b"\x08\x12"
 
 
@@ -96,7 +96,10 @@ class OnnxExport:
 
 
 def _parsed(file: io.BufferedIOBase) -> tuple[dict[str, str], writing.Arrays]:
-    """Its metadata, and the bytes of its float32 constants. `numpy_helper` would open any file that a tensor names."""
+    """Read an ONNX model's metadata and float32 constants.
+
+    This avoids `numpy_helper`, which would open any external file that a tensor names.
+    """
     file.seek(0)
     model = _onnx().load_model_from_string(file.read())
     floats = (each for each in model.graph.initializer if each.data_type == each.FLOAT)
@@ -113,7 +116,7 @@ def _onnx() -> ModuleType:
 
 
 def _variable(path: str) -> Variable:
-    """Each is in the form that its operator takes."""
+    """The name and axis order under which the ONNX graph stores our array at `path`."""
     if path.endswith("/const"):
         return Variable(path, CHW, extra_axes=(0,))
     if torch_axes(path) == OIHW:
@@ -124,7 +127,7 @@ def _variable(path: str) -> Variable:
 
 @dataclasses.dataclass
 class _Graph:
-    """Each method adds operators, and returns the name of its result."""
+    """Builds the ONNX graph. Each method adds operators, and returns the name of its result."""
 
     architecture: Architecture
     constants: dict[str, np.ndarray]

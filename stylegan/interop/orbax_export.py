@@ -1,7 +1,7 @@
-"""The whole training state as a folder that stock Orbax restores.
+"""The Orbax export: the whole training state as a folder that plain Orbax can restore.
 
 Orbax writes it. It is read back through TensorStore, Orbax's own storage, because Orbax would start JAX, and a trainer
-reads its source before it has chosen its devices.
+reads its source network before it has chosen its devices.
 """
 
 import functools
@@ -15,9 +15,9 @@ import numpy as np
 import xxhash
 
 from stylegan.interop import manifest
-from stylegan.interop.network import EMA_ENTRIES
 from stylegan.io import arrays, trees
 from stylegan.io.trees import Selection
+from stylegan.networks.generator import EMA_ENTRIES
 
 MANIFEST_FILE = f"{manifest.NAME}.json"
 ITEMS = ("state", "ema_state", "rng_state")
@@ -25,7 +25,7 @@ _METADATA_BYTES = 2**21
 
 
 def write(entries: dict[str, Any], folder: Path) -> None:
-    """Fill a folder that does not exist yet."""
+    """Write the entries as an Orbax checkpoint with a manifest. `folder` must not exist yet."""
     if set(str(folder)) & set("[*?"):
         # Orbax would take the path for a pattern, miss its own files, and finish with a broken checkpoint.
         with tempfile.TemporaryDirectory() as elsewhere:
@@ -46,7 +46,7 @@ def _save(items: dict[str, dict[str, Any]], folder: Path) -> None:
     handlers = ocp.DefaultCheckpointHandlerRegistry()
     for item in items:
         handlers.add(item, ocp.args.PyTreeSave, ocp.PyTreeCheckpointHandler(use_ocdbt=True, use_zarr3=False))
-    # Orbax writes beside the place that it is given. One level down, all of that goes when `folder` is removed.
+    # Orbax writes temporary files beside its target. Saving to a subfolder keeps them all inside `folder`.
     inner = folder / "export"
     folder.mkdir()
     _check_room(items, folder)
@@ -58,7 +58,10 @@ def _save(items: dict[str, dict[str, Any]], folder: Path) -> None:
 
 
 def _check_room(items: dict[str, dict[str, Any]], folder: Path) -> None:
-    """Meet a full disk or a quota before Orbax does, whose threads would each print a traceback."""
+    """Check that the export fits on the disk and in the quota, by writing a temporary file of its size.
+
+    If Orbax itself ran out of room, each of its threads would print a traceback.
+    """
     with tempfile.TemporaryFile(dir=folder) as trial:
         trial.writelines(arrays.bytes_of(leaf) for _, leaf in trees.leaves(items) if isinstance(leaf, np.ndarray))
         trial.write(bytes(_METADATA_BYTES))
@@ -103,13 +106,13 @@ class OrbaxExport:
         return True
 
     def foreign_files(self) -> list[str]:
-        """Those that have been put in the folder since it was exported."""
+        """The files that have been put in the folder since it was exported."""
         own = {MANIFEST_FILE, *self._manifest.content["files"]}
         return [name for name in files_in(self._folder) if name not in own]
 
 
 def files_in(folder: Path) -> dict[str, Path]:
-    """Every file below a folder, by its path from there."""
+    """Every file in a folder and its subfolders, keyed by its relative path."""
     return {path.relative_to(folder).as_posix(): path for path in sorted(folder.rglob("*")) if path.is_file()}
 
 
@@ -118,7 +121,7 @@ def _item_of(entry: str) -> str:
 
 
 def _items(entries: dict[str, Any]) -> dict[str, dict[str, Any]]:
-    """The entries that have arrays, shared out. An item that would be empty is left out."""
+    """Group the checkpoint entries that hold arrays by the Orbax item that stores them. Empty items are left out."""
     items: dict[str, dict[str, Any]] = {item: {} for item in ITEMS}
     for name, entry in entries.items():
         if any(isinstance(leaf, np.ndarray) and leaf.size for _, leaf in trees.leaves(entry)):
@@ -130,7 +133,7 @@ def _items(entries: dict[str, Any]) -> dict[str, dict[str, Any]]:
 
 
 def _for_orbax(tree: Any) -> Any:
-    """Text keys, and arrays of numbers with something in them. The manifest has every other leaf."""
+    """The tree as Orbax can store it: text keys, and non-empty numeric arrays. The manifest has the other leaves."""
     if type(tree) is dict:
         return {str(key): _for_orbax(child) for key, child in tree.items()}
     if type(tree) in trees.CONTAINERS:

@@ -11,7 +11,7 @@ from stylegan.interop.unpickling import StandIn
 
 
 def dumps(value: Any, protocol: int, persistent_id: Callable[[Any], Any] | None = None) -> bytes:
-    """Pickle plain data, in which each `StandIn` is written as the thing that it stands for."""
+    """Pickle plain data. Each `StandIn` in it is written as the class, function or object that it names."""
     pickler = _Pickler(file := io.BytesIO(), protocol)
     if persistent_id:
         pickler.persistent_id = persistent_id  # type: ignore[assignment]
@@ -20,7 +20,10 @@ def dumps(value: Any, protocol: int, persistent_id: Callable[[Any], Any] | None 
 
 
 def pickled_array(array: np.ndarray) -> StandIn:
-    """An array under the names of NumPy 1, which NumPy 2 reads too. NumPy 1.23 cannot read those of NumPy 2."""
+    """A `StandIn` that pickles as this array, with NumPy 1's module names.
+
+    NumPy 2 reads those names too, whereas NumPy 1.23 cannot read NumPy 2's.
+    """
     byte_order, code = array.dtype.str[0], array.dtype.str[1:]
     dtype = StandIn("numpy.dtype", (code, False, True), (3, byte_order, None, None, None, -1, -1, 0))
     state = 1, array.shape, dtype, False, array.tobytes()
@@ -28,7 +31,7 @@ def pickled_array(array: np.ndarray) -> StandIn:
 
 
 class _Pickler(pickle._Pickler):
-    """Python's own. The one in C imports every class that it names."""
+    """A pickler that can write a `StandIn`. It extends the Python one, as the C one imports every class it names."""
 
     write: Callable[[bytes], Any]
     save: Callable[[Any], None]

@@ -1,4 +1,4 @@
-"""From another trainer's arrays to a checkpoint's entries. The shapes decide the architecture."""
+"""Converting another trainer's arrays to a checkpoint's entries. The architecture is inferred from their shapes."""
 
 import contextlib
 import dataclasses
@@ -20,12 +20,12 @@ _MOST_LATENT, _MOST_CLASSES = 16_384, 1_000_000
 
 
 class Unsupported(Exception):
-    """A network that ours cannot reproduce. Its text continues the words "The generator" or "It"."""
+    """A network that this package cannot reproduce. The message completes a sentence that begins "The generator"."""
 
 
 @dataclasses.dataclass(frozen=True)
 class Pending:
-    """A float32 array that is converted only if it is asked for."""
+    """A float32 array that is converted from another format lazily, when `load` is called."""
 
     size: int
     load: Callable[[], np.ndarray]
@@ -37,7 +37,7 @@ class Pending:
 
 @dataclasses.dataclass(frozen=True)
 class Weights:
-    """One network of a foreign file."""
+    """One network's arrays from another trainer's file, with the layout that maps our paths to their names."""
 
     arrays: Mapping[str, np.ndarray]  # by their names
     layout: Layout
@@ -46,18 +46,18 @@ class Weights:
         return self.layout(path).name in self.arrays
 
     def shape(self, path: str) -> Shape:
-        """That of an array on our axes."""
+        """The shape of the array at one of our paths, with its axes in our order."""
         variable = self.layout(path)
         if variable.name not in self.arrays:
             raise Unsupported(f"has no {variable.name}")
         return variable.rearranged(self.arrays[variable.name]).shape
 
     def depth(self) -> int:
-        """That of its mapping network."""
+        """The number of layers in the mapping network."""
         return next(layer for layer in itertools.count() if not self.has(f"mapping/fc{layer}/weight"))
 
     def converted(self, shapes: Shapes) -> dict[str, Pending]:
-        """The arrays by our paths. They must match `shapes` one for one."""
+        """The arrays in our layout, keyed by our paths. Raises Unsupported unless they match `shapes` exactly."""
         variables = {path: self.layout(path) for path in shapes}
         for path, variable in variables.items():
             if variable.name not in self.arrays:
@@ -75,14 +75,14 @@ class Weights:
 
 
 class Import:
-    """Gathers the entries of a foreign file, beginning with its averaged generator.
+    """Builds checkpoint entries from another trainer's file, beginning with its averaged generator.
 
     Args:
-        averaged: The generator that draws the images.
-        conv_clamp: Its clamp.
-        half_precision: Whether it was trained so.
-        widths: What the file says of them. Many give the same shapes, and they differ in a larger network.
-        missing: Makes a buffer that the format may lack, from its path, its shape and the parameters.
+        averaged: The weights of the averaged (EMA) generator.
+        conv_clamp: The limit on the generator's activations, if it has one.
+        half_precision: Whether the generator was trained in float16.
+        widths: The channel_base and channel_max that the file states. Several pairs can give the same shapes.
+        missing: `missing(path, shape, parameters)` makes a noise map or a mean w that the file lacks.
     """
 
     def __init__(
@@ -116,7 +116,7 @@ class Import:
         }
 
     def add_generator(self, live: Weights) -> None:
-        """The one that was being trained. Its buffers are the averaged one's."""
+        """Add the training (non-EMA) generator's weights. It uses the EMA generator's noise maps and mean w."""
         buffers = {live.layout(path).name for path in buffer_shapes(self.architecture)}
         parameters = Weights({name: array for name, array in live.arrays.items() if name not in buffers}, live.layout)
         self.entries["state_G"] = {"params": nested(parameters.converted(generator_shapes(self.architecture)))}
@@ -128,7 +128,10 @@ class Import:
 
     @contextlib.contextmanager
     def leaving_out(self, what: str) -> Iterator[None]:
-        """A part that cannot be used is no reason to refuse the averaged generator."""
+        """Skip an optional part, such as the discriminator, if the `with` block raises Unsupported.
+
+        The reason is recorded in `meta["left_out"]`. The import goes on, since the averaged generator still works.
+        """
         try:
             yield
         except Unsupported as error:
@@ -137,7 +140,7 @@ class Import:
 
 
 def check_settings(found: Mapping[str, Any], supported: Mapping[str, Any], where: str = "") -> None:
-    """Raise Unsupported for a setting that changes the result. One that is absent has its default."""
+    """Raise Unsupported if a setting in `found` differs from its value in `supported`. An absent one passes."""
     for name, expected in supported.items():
         value = found.get(name, expected)
         if (list(value) if isinstance(value, tuple) else value) != expected:
@@ -197,7 +200,10 @@ def _with_discriminator(architecture: Architecture, weights: Weights) -> Archite
 
 
 def _widths(features: dict[int, int], likely: Iterable[Widths]) -> Widths:
-    """The first of `likely` that gives each block its features, or else the least that could."""
+    """Infer channel_base and channel_max from `features`, the number of channels at each resolution.
+
+    Returns the first pair in `likely` that gives those numbers, or else the smallest pair that could.
+    """
     for base, most in likely:
         if all(count == min(base // block, most) for block, count in features.items()):
             return int(base), int(most)

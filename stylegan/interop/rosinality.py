@@ -11,7 +11,7 @@ import numpy as np
 from stylegan.interop import torch_files, writing
 from stylegan.interop.layout import CHW, LOW_PASS, MAPPING_MULTIPLIER, OIHW, Shape, Variable, level, torch_axes
 from stylegan.interop.reading import Import, Pending, Unsupported, Weights
-from stylegan.interop.unpickling import fields_of, scalar_of, walk
+from stylegan.interop.unpickling import fields_of, scalar_of
 from stylegan.networks.architecture import Architecture
 
 log = logging.getLogger(__name__)
@@ -19,9 +19,9 @@ log = logging.getLogger(__name__)
 KIND = "rosinality checkpoint"
 
 _CONSTANT_NAMES = {"input.input", "module.input.input"}
-_CHANNEL_BASE, _CHANNEL_MAX = 16384, 512  # The first is times its channel_multiplier.
+_CHANNEL_BASE, _CHANNEL_MAX = 16384, 512  # The base is multiplied by rosinality's channel_multiplier.
 _SCRIPTS_MAPPING = 512, 8  # The width and depth that its scripts build.
-_W_AVG_SAMPLES = 4096  # As many as its generate.py maps.
+_W_AVG_SAMPLES = 4096  # As many latents as rosinality's generate.py averages.
 # Its layers are sequences of a blur, a convolution and an activation, of which the last has the bias.
 _DISCRIMINATOR_LAYERS = {"fromrgb": ("0", 0), "conv0": ("conv1", 0), "conv1": ("conv2", 1), "skip": ("skip", 1)}
 
@@ -55,14 +55,16 @@ def encode(entries: dict[str, Any]) -> bytes:
     architecture = Architecture(**entries["architecture"])
     multiplier = _channel_multiplier(architecture)
     fitting = dataclasses.replace(
-        writing.stock(architecture, "d_channel_base", "d_channel_max", "d_dense_features"), discriminator="resnet"
+        writing.stock(_with_widths(architecture, multiplier), "d_channel_base", "d_channel_max", "d_dense_features"),
+        discriminator="resnet",
     )
     averaged, live = writing.averaged_generator(entries), writing.live_generator(entries)
     discriminator = writing.discriminator(entries, fitting, "rosinality's code")
     filters_G, filters_D = _filters(architecture)
 
     def generator(arrays: writing.Arrays) -> writing.Arrays:
-        return writing.in_layout({path: arrays[path] for path in arrays if path != "w_avg"}, _generator_variable)
+        widened = writing.widened(arrays, fitting)
+        return writing.in_layout({path: widened[path] for path in widened if path != "w_avg"}, _generator_variable)
 
     g_ema = generator(averaged)
     d = writing.in_layout(discriminator, functools.partial(_discriminator_variable, top=architecture.width))
@@ -96,7 +98,7 @@ def encode(entries: dict[str, Any]) -> bytes:
 
 
 def _channel_multiplier(architecture: Architecture) -> int:
-    """The one that gives this generator. Raises Unsupported if there is none."""
+    """A channel_multiplier that gives at least this generator's widths. Raises Unsupported if there is none."""
     writing.check_square(architecture)
     if architecture.label_dim:
         raise Unsupported("is conditional, and the format holds no classes")
@@ -104,18 +106,22 @@ def _channel_multiplier(architecture: Architecture) -> int:
         raise Unsupported(f"has data.channels {architecture.channels}, and the format holds only RGB")
     if architecture.z_dim != architecture.w_dim:
         raise Unsupported(f"has z_dim {architecture.z_dim} and w_dim {architecture.w_dim}, and the format has one size")
-    for multiplier in sorted((2, 1), key=lambda each: each * _CHANNEL_BASE != architecture.channel_base):
-        theirs = dataclasses.replace(architecture, channel_base=_CHANNEL_BASE * multiplier, channel_max=_CHANNEL_MAX)
-        if all(theirs.features(block) == architecture.features(block) for block in architecture.blocks):
+    for multiplier in sorted((1, 2), key=lambda each: each * _CHANNEL_BASE != architecture.channel_base):
+        theirs = _with_widths(architecture, multiplier)
+        if all(theirs.features(block) >= architecture.features(block) for block in architecture.blocks):
             return multiplier
     raise Unsupported(
         f"has channel_base {architecture.channel_base} and channel_max {architecture.channel_max}, and the format "
-        f"holds only {_CHANNEL_BASE} or {2 * _CHANNEL_BASE}, with {_CHANNEL_MAX}"
+        f"holds at most {2 * _CHANNEL_BASE} and {_CHANNEL_MAX}"
     )
 
 
+def _with_widths(architecture: Architecture, multiplier: int) -> Architecture:
+    return dataclasses.replace(architecture, channel_base=_CHANNEL_BASE * multiplier, channel_max=_CHANNEL_MAX)
+
+
 def _filters(architecture: Architecture) -> tuple[writing.Arrays, writing.Arrays]:
-    """The constant buffers of its generator and discriminator, without which a strict load fails."""
+    """The resampling filters of rosinality's generator and discriminator. A strict load fails without them."""
     levels = range(len(architecture.blocks) - 1)
     up = [name for j in levels for name in (f"convs.{2 * j}.conv.blur", f"to_rgbs.{j}.upsample")]
     down = [f"convs.{j + 1}.{layer}.0" for j in levels for layer in ("conv2", "skip")]
@@ -123,25 +129,22 @@ def _filters(architecture: Architecture) -> tuple[writing.Arrays, writing.Arrays
 
 
 def _new_adam(parameters: int, lr: float, penalty_interval: int) -> dict[str, Any]:
-    """An optimiser that has taken no step, which its trainer needs in order to resume."""
+    """The state dict of a PyTorch Adam that has taken no step. rosinality's trainer needs one to resume."""
     c = penalty_interval / (penalty_interval + 1)
     group = {"lr": lr * c, "betas": (0.0, 0.99**c), "eps": 1e-8, "weight_decay": 0, "amsgrad": False}
     return {"state": {}, "param_groups": [group | {"params": list(range(parameters))}]}
 
 
 def _networks(saved: Any) -> dict[str, Any]:
-    """Its generators. The file may be the state dict of one."""
+    """The file's generators by name. A file that is one generator's state dict counts as g_ema."""
     fields = fields_of(saved)
     candidates = {"g_ema": fields.get("g_ema", saved), "g": fields.get("g")}
     return {name: each for name, each in candidates.items() if fields_of(each).keys() & _CONSTANT_NAMES}
 
 
 def _arrays(state_dict: Any) -> dict[str, np.ndarray]:
-    """Without the filters, which are checked, and the prefix that DataParallel adds."""
-    tensors = walk(state_dict, lambda part: fields_of(part).items() if part is state_dict else (), ".")
-    if others := [name for name, tensor in tensors.items() if not torch_files.is_tensor(tensor)]:
-        raise Unsupported(f"has {others[0]}, which is no tensor")
-    arrays = {name.removeprefix("module."): torch_files.tensor_of(tensor) for name, tensor in tensors.items()}
+    """A state dict's arrays without its resampling filters. Raises Unsupported if a filter is not [1, 3, 3, 1]."""
+    arrays = torch_files.arrays_of(state_dict)
     for name in [name for name in arrays if name.endswith(".kernel")]:
         taps, gain = arrays.pop(name), 4 if name.endswith(("blur.kernel", "upsample.kernel")) else 1
         if taps.shape != LOW_PASS.shape or not np.allclose(taps, gain * LOW_PASS):
@@ -150,7 +153,7 @@ def _arrays(state_dict: Any) -> dict[str, np.ndarray]:
 
 
 def _made_up(path: str, shape: Shape, parameters: dict[str, Pending]) -> np.ndarray:
-    """The mean w, which its trainer does not keep, or a noise map, which early files lack."""
+    """Make a missing buffer: the mean w, which rosinality's trainer does not save, or a noise map."""
     if path != "w_avg":
         return np.random.default_rng(int(path.removeprefix("noise_const/"))).standard_normal(shape, np.float32)
     layers = [name.removesuffix("/weight") for name in parameters if name.startswith("mapping/") and "weight" in name]
@@ -171,7 +174,7 @@ def _generator_variable(path: str) -> Variable:
         case ["noise_const", index]:
             return Variable(f"noises.noise_{index}", extra_axes=(0, 1))
         case ["mapping", "embed", name]:
-            return Variable(f"embed.{name}")  # which none has
+            return Variable(f"embed.{name}")  # No such file has one, so the network counts as unconditional.
         case ["mapping", layer, name]:
             return Variable(f"style.{int(layer.removeprefix('fc')) + 1}.{name}", torch_axes(path))
         case ["synthesis", "b4", "const"]:

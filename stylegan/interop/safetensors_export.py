@@ -1,4 +1,4 @@
-"""The averaged generator in one safetensors file, fit to publish."""
+"""The safetensors export: the averaged generator in one file, which holds no file path or account name."""
 
 import functools
 import io
@@ -11,22 +11,24 @@ import safetensors.numpy
 from stylegan.checkpoint import DamagedCheckpointError
 from stylegan.errors import InputError
 from stylegan.interop import manifest
-from stylegan.interop.network import EMA_ENTRIES
 from stylegan.io import trees
 from stylegan.io.trees import Selection
+from stylegan.networks.generator import EMA_ENTRIES
 
-# The config's keys are listed, so that one that holds a path or an account's name is never published by default.
+# The entries that are exported. Config keys are listed one by one wherever their section can hold a path.
 PUBLISHED = (
     *("step", "architecture", "dataset", "label_sample", *EMA_ENTRIES),
-    *(f"config/{key}" for key in ("seed", "model", "train", "augment", "adapt")),
+    *(f"config/{key}" for key in ("seed", "model", "train", "augment", "adapt", "reconstruction")),
+    *(f"config/feature_d/{key}" for key in ("enabled", "backbone", "resolution", "loss_weight", "reconstruct")),
     *(f"config/data/{key}" for key in ("resolution", "channels", "labels", "mirror", "fit", "background", "range")),
+    *("config/data/pixel_art", "config/data/clear_transparent"),
 )
 _LENGTH_BYTES = 8
 _MAX_HEADER_BYTES = 25_000_000  # Parsed, JSON can take 25 times its size.
 
 
 def begins_safetensors(start: bytes) -> bool:
-    """The file starts with the length of a JSON header, which is far below 2³²."""
+    """Whether a file's first bytes look like safetensors: an 8-byte length below 2³², then a JSON header."""
     return start[4:9] == b"\0\0\0\0{"
 
 

@@ -1,4 +1,4 @@
-"""Opening a network by its name, in whichever form its content shows it to have."""
+"""Opening a network by its path, address or name. The format is recognised from the content."""
 
 import io
 import os
@@ -14,13 +14,15 @@ from stylegan.interop.onnx_export import OnnxExport, begins_onnx
 from stylegan.interop.orbax_export import MANIFEST_FILE, OrbaxExport
 from stylegan.interop.safetensors_export import SafetensorsExport, begins_safetensors
 from stylegan.io import stores
-from stylegan.io.download import is_download
+from stylegan.io.download import is_download, public_url
 from stylegan.io.stores import Location
 from stylegan.io.trees import Selection
 from stylegan.locations import bundled, expand_home
+from stylegan.run_files import names
 
 T = TypeVar("T")
 
+GENERATOR_FILE = "generator.safetensors"
 _WHAT_WORKS = "A network is a run folder, a checkpoint, an export, another trainer's file, a URL of one, or demo."
 _DEMOS = "demo", "demo-flowers"
 _MISTAKES = {
@@ -31,7 +33,7 @@ _MISTAKES = {
 
 
 def read_network(source: Location, only: Iterable[str] | None = None) -> dict[str, Any]:
-    """A network's entries, as `read_checkpoint` gives them. This starts no JAX backend.
+    """Read a network's entries, in the form that `read_checkpoint` gives. This starts no JAX backend.
 
     Every network has `architecture`, `dataset`, `params_ema_G`, `w_avg` and `noise_const`.
 
@@ -55,20 +57,31 @@ def read_network(source: Location, only: Iterable[str] | None = None) -> dict[st
 
 
 def use_network(source: Location, use: Callable[[Network], T]) -> T:
-    """Apply `use` to the network that `source` means, or to the newest in a folder for which it finds no damage."""
+    """Open the network that `source` names, and apply `use` to it. In a folder, damaged checkpoints are skipped."""
     name = os.fspath(source)
     if not name:
         raise InputError(f"The network's name is empty. {_WHAT_WORKS}")
     if name in _DEMOS and not os.path.lexists(name):
         name = str(bundled("checkpoint") / f"{name}.safetensors")
-    with explaining_read_errors(name):
+    with explaining_read_errors(public_url(name) if "://" in name else name):
+        if is_generator_folder(name):
+            name = str(Path(name) / GENERATOR_FILE)
         if is_orbax_export(name):
             return use(OrbaxExport(Path(expand_home(name))))
 
     def use_found(found: CheckpointFile | Network) -> T:
         return use(Checkpoint(found) if isinstance(found, CheckpointFile) else found)
 
-    return resolve(name, use_found, _identify, _WHAT_WORKS)
+    return resolve(name, use_found, _identify, _WHAT_WORKS, healthy=True)
+
+
+def is_generator_folder(name: str) -> bool:
+    """Whether this is a folder with a generator.safetensors, such as a hub export, and not a run folder."""
+    folder = Path(expand_home(name))
+    if not (folder / GENERATOR_FILE).is_file():
+        return False
+    present = [path.name for path in folder.iterdir()]
+    return names.CHECKPOINTS not in present and not names.run_entries(present)
 
 
 def is_orbax_export(name: str) -> bool:
@@ -77,7 +90,7 @@ def is_orbax_export(name: str) -> bool:
     if stores.is_remote(name):
         is_pinned = ":" in name.partition("://")[2]
         if not is_pinned and MANIFEST_FILE in stores.store_at(name).names():
-            raise InputError(f"{name} is an Orbax export, which is read only from a disk. Copy it to one.")
+            raise InputError(f"{public_url(name)} is an Orbax export, which is read only from a disk. Copy it to one.")
         return False
     folder = Path(expand_home(name))
     if (folder / "_CHECKPOINT_METADATA").is_file() and not (folder / MANIFEST_FILE).is_file():

@@ -4,17 +4,19 @@ from typing import Any
 
 from stylegan.checkpoint import HEADER_KEYS, explaining_read_errors, summarize_folder
 from stylegan.interop.network import Network
-from stylegan.interop.sources import is_orbax_export, use_network
+from stylegan.interop.sources import is_generator_folder, is_orbax_export, use_network
 from stylegan.io import trees
+from stylegan.io.download import public_url
 from stylegan.io.trees import Selection
 
 DESCRIPTIONS = ("architecture", "dataset", "config", "meta")
 
 
 def summarize(source: str, *, verify: bool) -> dict[str, Any]:
-    """A folder's list of `checkpoints`, or one network's `entries`."""
-    with explaining_read_errors(source):
-        if source and not is_orbax_export(source) and (listing := summarize_folder(source, verify=verify)):
+    """Describe `source` for `stylegan inspect`: a folder's list of `checkpoints`, or one network's `entries`."""
+    with explaining_read_errors(public_url(source) if "://" in source else source):
+        is_export = is_generator_folder(source) or is_orbax_export(source)
+        if source and not is_export and (listing := summarize_folder(source, verify=verify)):
             return listing
     return use_network(source, lambda network: _of_network(network, verify))
 

@@ -1,4 +1,4 @@
-"""The files of `torch.save`, without torch. Both formats are read, and the newer is written."""
+"""Reading and writing the files of `torch.save` without torch. Zip and legacy files are read, and zips written."""
 
 import dataclasses
 import functools
@@ -14,7 +14,8 @@ import numpy as np
 
 from stylegan.errors import InputError, cause_of
 from stylegan.interop import pickling
-from stylegan.interop.unpickling import PastLimit, StandIn, explaining_faults, fields_of, unpickle
+from stylegan.interop.reading import Unsupported
+from stylegan.interop.unpickling import PastLimit, StandIn, explaining_faults, fields_of, unpickle, walk
 from stylegan.io.arrays import parse_dtype
 from stylegan.locations import expand_home
 
@@ -41,7 +42,10 @@ _STORAGE_DTYPES = {
 
 @dataclasses.dataclass
 class _Storage:
-    """The flat values behind one or more tensors. They come later in a file than the pickle that mentions them."""
+    """A torch storage: the flat data of one or more tensors.
+
+    Its `content` is filled in later, because a file holds the data after the pickle that refers to it.
+    """
 
     dtype: np.dtype
     content: Callable[[], bytes | memoryview] = bytes
@@ -65,7 +69,10 @@ def read_state_dict(path: str | os.PathLike[str]) -> dict[str, np.ndarray]:
 
 
 def load(file: io.BufferedIOBase) -> Any:
-    """What `torch.save` or `pickle.dump` wrote, as `unpickle` gives it. The file must stay open for `tensor_of`."""
+    """Safely unpickle a file from `torch.save` or `pickle.dump`.
+
+    Tensors are read lazily, so keep `file` open until the last call of `tensor_of` on the result.
+    """
     file.seek(0)
     if file.read(len(ZIP_START)) == ZIP_START:
         return _load_zip(file)
@@ -82,7 +89,7 @@ def is_tensor(value: Any) -> bool:
 
 
 def tensor_of(value: Any) -> np.ndarray:
-    """The numbers of a pickled tensor or parameter, read-only and uncopied."""
+    """A pickled torch tensor or parameter as a read-only NumPy array, without a copy."""
     if is_tensor(value) and "parameter" in value.name:
         value = value.arguments[0]
     if not is_tensor(value):
@@ -95,8 +102,19 @@ def tensor_of(value: Any) -> np.ndarray:
     return view(storage.values, offset, shape, strides)
 
 
+def arrays_of(state_dict: Any) -> dict[str, np.ndarray]:
+    """A pickled state dict's tensors by name, without the prefix that DataParallel adds."""
+    tensors = walk(state_dict, lambda part: fields_of(part).items() if part is state_dict else (), ".")
+    if others := [name for name, tensor in tensors.items() if not is_tensor(tensor)]:
+        raise Unsupported(f"has {others[0]}, which is no tensor")
+    return {name.removeprefix("module."): tensor_of(tensor) for name, tensor in tensors.items()}
+
+
 def view(values: np.ndarray, offset: int, shape: tuple[int, ...], strides: tuple[int, ...]) -> np.ndarray:
-    """`offset` and `strides` count elements. NumPy raises ValueError if they would reach outside the values."""
+    """A strided view of a tensor's flat storage. Raises ValueError if it would reach outside `values`.
+
+    `offset` and `strides` count elements, not bytes.
+    """
     if len(shape) > 8 or not all(type(number) is int and 0 <= number < 2**63 for number in (offset, *shape, *strides)):
         raise ValueError("a tensor has no valid shape")
     if math.prod(shape) > max(values.size, _MOST_REPEATS):
@@ -110,7 +128,10 @@ def view(values: np.ndarray, offset: int, shape: tuple[int, ...], strides: tuple
 
 
 def encode(content: dict[str, Any], folder: str) -> bytes:
-    """The file of nested dictionaries of plain data and float32 arrays. `folder` names the zip's one folder."""
+    """Serialise nested dictionaries of plain data and float32 arrays as `torch.save` would.
+
+    The result is a zip, and `folder` names its one top-level folder.
+    """
     storages: dict[int, np.ndarray] = {}
 
     def as_tensors(value: Any) -> Any:
@@ -139,7 +160,7 @@ def encode(content: dict[str, Any], folder: str) -> bytes:
 
 
 def _load_zip(file: io.BufferedIOBase) -> Any:
-    """The format since torch 1.6: one folder, with the pickle in `data.pkl` and each storage in `data/`."""
+    """Load the zip format of torch 1.6 and later: one folder, with a `data.pkl` and each storage in `data/`."""
     size, archive = file.seek(0, io.SEEK_END), zipfile.ZipFile(file)
     names = archive.namelist()
     folder = names[0].partition("/")[0]
@@ -159,7 +180,11 @@ def _load_zip(file: io.BufferedIOBase) -> Any:
 
 
 def _load_legacy(content: bytes, next_pickle: Callable[..., Any]) -> Any:
-    """Five pickles (magic, version, machine, the object, its storages' keys), then each storage after its length."""
+    """Load the format that torch wrote before 1.6.
+
+    It has five pickles (magic number, version, machine, the object, its storages' keys), and then each storage after
+    its length.
+    """
     file = io.BytesIO(content)
     magic, _, machine = (next_pickle(file) for _ in range(3))
     if magic != _LEGACY_MAGIC:

@@ -1,4 +1,4 @@
-"""Reading a pickle as data. Nothing that it names is imported or called: each such thing becomes a `StandIn`."""
+"""Reading a pickle safely. The classes and functions that it names become `StandIn`s, and are never imported."""
 
 import contextlib
 import dataclasses
@@ -21,12 +21,15 @@ _LONGEST_NAME = 200
 
 
 class PastLimit(Exception):
-    """Its text continues the word "It"."""
+    """A file exceeds a limit on its size or nesting. The message completes a sentence that begins "It"."""
 
 
 @dataclasses.dataclass(eq=False, repr=False)
 class StandIn:
-    """A class or function that a pickle names, or the result of calling one, with all that the pickle gave it."""
+    """A placeholder for a class or function that a pickle names, or for the result of calling one.
+
+    It records the arguments, state and items that the pickle gave it.
+    """
 
     name: str
     arguments: tuple[Any, ...] | None = None  # None if it was not called
@@ -37,7 +40,7 @@ class StandIn:
         return self.name
 
     def extend(self, _: Iterable[Any]) -> None:
-        """It may stand for a kind of list. No weights are kept in one."""
+        """Discard items that the pickle appends. No supported format keeps weights in a subclass of list."""
 
     def append(self, _: Any) -> None:
         pass
@@ -56,16 +59,19 @@ def unpickle(
 
 
 def fields_of(value: Any) -> dict[Any, Any]:
-    """The items of any kind of dictionary, or the attributes of an object. Anything else has none."""
+    """The items of a pickled dictionary of any kind, or the attributes of a pickled object. Otherwise empty."""
     if not isinstance(value, StandIn):
         return value if isinstance(value, dict) else {}
-    state = value.state[-1] if isinstance(value.state, tuple) and value.state else value.state  # that of slots
+    state = value.state[-1] if isinstance(value.state, tuple) and value.state else value.state  # (dict, slots)
     candidates = value.items, *(value.arguments or ())[:1], state
     return next((each for each in candidates if each and isinstance(each, dict)), {})
 
 
 def walk(root: Any, children: Callable[[Any], Iterable[tuple[Any, Any]]], separator: str) -> dict[str, Any]:
-    """All that is below `root`, by path. A pickle can hold a loop, or one part any number of times."""
+    """Map the path of each descendant of `root` to that descendant.
+
+    Raises PastLimit if there are too many or they nest too deeply, because a pickle can hold cycles.
+    """
     found: dict[str, Any] = {}
     pending = [("", root, 1)]
     for prefix, parent, depth in pending:
@@ -84,7 +90,7 @@ def _is_name(value: Any) -> bool:
 
 
 def array_of(value: Any) -> np.ndarray:
-    """The numbers of a pickled NumPy or JAX array or scalar, read-only and uncopied."""
+    """A pickled NumPy or JAX array or scalar as a read-only NumPy array, without a copy."""
     if isinstance(value, int | float):
         return np.array(value)
     match value:
@@ -104,7 +110,7 @@ def array_of(value: Any) -> np.ndarray:
 
 
 def scalar_of(value: Any) -> Any:
-    """A setting, which NumPy may have computed."""
+    """Convert a pickled NumPy scalar to a Python number. Return any other value unchanged."""
     return array_of(value).item() if isinstance(value, StandIn) else value
 
 
@@ -117,7 +123,7 @@ def _numbers(data: bytes, dtype: Any) -> np.ndarray:
 
 @contextlib.contextmanager
 def explaining_faults(location: str, kind: str) -> Iterator[None]:
-    """Turn whatever a bad pickle raises, which may be any exception, into a message."""
+    """Turn any exception from parsing a bad file into an error that names `location` and the expected `kind`."""
     try:
         yield
     except (StyleGANError, OSError):
@@ -130,7 +136,7 @@ def explaining_faults(location: str, kind: str) -> Iterator[None]:
 
 
 class _Reader:
-    """Refuses a length that the file cannot hold, before any memory is set aside for it."""
+    """A file wrapper that refuses to read past the end, so that a false length cannot allocate memory."""
 
     def __init__(self, file: io.BufferedIOBase) -> None:
         start = file.tell()
@@ -150,9 +156,9 @@ class _Reader:
 
 
 class _Unpickler(pickle._Unpickler):
-    """Python's own, without the instructions that call, hash or alter what a file chooses.
+    """Python's unpickler, changed so that a file cannot make it call, hash or alter any real object.
 
-    The one in C has no such hooks, and makes its memo as long as any index that a file names.
+    The C unpickler has no such hooks, and makes its memo as long as any index that a file names.
     """
 
     stack: list[Any]
@@ -163,7 +169,7 @@ class _Unpickler(pickle._Unpickler):
     def __init__(self, file: io.BufferedIOBase, most_instructions: int) -> None:
         reader = _Reader(file)
         super().__init__(reader, encoding="latin1")
-        self._most_instructions, self._instructions, self._text_left = most_instructions, 0, reader.left
+        self._most_instructions, self._instructions, self._copies_left = most_instructions, 0, reader.left
 
     def find_class(self, module: str, name: str) -> StandIn:
         dotted = ".".join((module[:_LONGEST_NAME], name[:_LONGEST_NAME]))
@@ -175,13 +181,23 @@ class _Unpickler(pickle._Unpickler):
     def _called(self, callee: StandIn, arguments: Any) -> Any:
         if not isinstance(arguments, tuple):
             raise ValueError("it has a call without arguments")
-        if callee.name != "_codecs.encode":
-            return StandIn(callee.name, arguments)
-        # This is how protocol 2 spells bytes.
-        self._text_left -= len(arguments[0])
-        if self._text_left < 0:
+        match callee.name, arguments:
+            case "_codecs.encode", (text, *_):  # This is how protocol 2 spells bytes.
+                return self._counted(text).encode("latin1")
+            case "collections.OrderedDict", (list(pairs),):  # Python 2 gives its items as a list of pairs.
+                return StandIn(callee.name, (), items={k: v for k, v in self._counted(pairs) if _is_name(k)})
+        return StandIn(callee.name, arguments)
+
+    def _counted(self, copied: Any) -> Any:
+        """Add the length of `copied` to a running total, and return `copied` unchanged.
+
+        Raises PastLimit once the total exceeds the file's size. A pickle can pass one value to any number of calls, so
+        a small file could otherwise fill the memory.
+        """
+        self._copies_left -= len(copied)
+        if self._copies_left < 0:
             raise PastLimit("unpacks to many times its size")
-        return arguments[0].encode("latin1")
+        return copied
 
     def _call(self) -> None:
         arguments = self.stack.pop()

@@ -1,7 +1,8 @@
-"""From a checkpoint's entries to another program's arrays."""
+"""Converting a checkpoint's entries to the arrays of another program's format."""
 
 import dataclasses
 import logging
+import math
 from typing import Any
 
 import numpy as np
@@ -14,14 +15,14 @@ from stylegan.interop.layout import (
     generator_shapes,
     is_mapping_layer,
 )
-from stylegan.interop.network import EMA_ENTRIES
 from stylegan.interop.reading import Unsupported
 from stylegan.io import trees
 from stylegan.networks.architecture import Architecture
+from stylegan.networks.generator import EMA_ENTRIES
 
 log = logging.getLogger(__name__)
 
-# Each export has this among its first bytes, so that a later one may replace it.
+# Each export has this mark among its first bytes, which tells a later export that it may overwrite the file.
 MARK, MARKED_BYTES = "exported-by-stylegan2-flax", 128
 SAMPLING_ENTRIES = "architecture", "dataset", *EMA_ENTRIES
 TRAINING_ENTRIES = *SAMPLING_ENTRIES, "config/train", "state_G/params", "state_D/params"
@@ -34,7 +35,7 @@ def is_marked(start: bytes) -> bool:
 
 
 def averaged_generator(entries: dict[str, Any]) -> Arrays:
-    """Its parameters and buffers, by our paths."""
+    """The averaged generator's parameters, noise maps and mean w, by our paths."""
     return _generator(entries["params_ema_G"], entries)
 
 
@@ -43,7 +44,10 @@ def live_generator(entries: dict[str, Any]) -> Arrays | None:
 
 
 def discriminator(entries: dict[str, Any], fitting: Architecture, program: str) -> Arrays:
-    """The network's own if it has the architecture that `program` can hold, or else a new one that has."""
+    """The discriminator weights to export: the checkpoint's own, or random ones if it has none that fit.
+
+    `fitting` is the architecture that the format requires. `program` names the format's reader in the warning.
+    """
     shapes = discriminator_shapes(fitting)
     if "state_D" not in entries:
         reason = "The network has no discriminator"
@@ -65,8 +69,20 @@ def discriminator(entries: dict[str, Any], fitting: Architecture, program: str) 
     return {path: initial(path, shape) for path, shape in shapes.items()}
 
 
+def widened(generator: Arrays, architecture: Architecture) -> Arrays:
+    """A generator's arrays with the widths of `architecture`. The new channels are zeros, so no pixel changes."""
+
+    def padded(array: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+        if array.shape == shape:
+            return array
+        gain = math.sqrt(shape[2] / array.shape[2]) if array.ndim == 4 else 1  # A kernel is divided by √fan-in.
+        return np.pad(array * gain, [(0, new - old) for new, old in zip(shape, array.shape, strict=True)])
+
+    return generator | {path: padded(generator[path], shape) for path, shape in generator_shapes(architecture).items()}
+
+
 def stock(architecture: Architecture, *fields: str) -> Architecture:
-    """With these fields, which a format cannot express, at their defaults."""
+    """A copy of the architecture with `fields` reset to their defaults, for a format that cannot store other values."""
     return dataclasses.replace(architecture, **{name: getattr(Architecture, name) for name in fields})
 
 
@@ -77,7 +93,7 @@ def check_square(architecture: Architecture) -> None:
 
 
 def in_layout(arrays: Arrays, layout: Layout) -> Arrays:
-    """By their names, and on their axes."""
+    """The arrays under the other format's names, with their axes in its order."""
     return {layout(path).name: layout(path).to_theirs(array) for path, array in arrays.items()}
 
 

@@ -1,1 +1,1 @@
-"""Files, wherever they lie: writing them atomically, locks, downloads, stores, and the trees that they hold."""
+"""Reading and writing files on disks, in buckets and on the web, and the trees of arrays that they hold."""

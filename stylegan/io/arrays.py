@@ -1,4 +1,4 @@
-"""Arrays as bytes: which dtypes a file can hold, and memory to put them in."""
+"""Arrays as bytes: the dtypes that a file can hold, and fast allocation and copying of many arrays."""
 
 import math
 import re
@@ -26,7 +26,7 @@ def is_storable(dtype: np.dtype) -> bool:
 
 
 def dtype_name(dtype: np.dtype) -> str:
-    """How the index spells a dtype: `<f4`, or `bfloat16`."""
+    """A dtype's name in a checkpoint's index, such as `<f4` or `bfloat16`."""
     return dtype.name if is_extended(dtype) else dtype.str
 
 
@@ -45,7 +45,7 @@ def bytes_of(array: np.ndarray) -> memoryview:
 
 
 def empty_like_all(models: Sequence[Any]) -> list[np.ndarray]:
-    """An uninitialised array for each thing with a `shape` and a `dtype`, all cut from one block.
+    """Allocate an uninitialised array with the `shape` and `dtype` of each of `models`, all in one block of memory.
 
     NumPy asks for huge pages for a large block, so it fills much faster than hundreds of small arrays would.
     """
@@ -60,7 +60,7 @@ def empty_like_all(models: Sequence[Any]) -> list[np.ndarray]:
 
 
 def copy_all(originals: Sequence[np.ndarray]) -> list[np.ndarray]:
-    """Copy on several threads, because training waits for this and one core cannot use all of memory's bandwidth."""
+    """Copy the arrays on several threads, to use the full memory bandwidth, since training waits for the copy."""
     copies = empty_like_all(originals)
     largest_first = sorted(zip(copies, originals, strict=True), key=lambda pair: -pair[0].nbytes)
 

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from stylegan.errors import InputError, StorageError, StyleGANError, UnavailableError
-from stylegan.io.locks import NO_LOCKS
 
 SCHEME = "hf://"
 _ADDRESS = re.compile(rf"{SCHEME}(?P<repository>[^/@]+/[^/@]+)(?:/(?P<file>[^@]*))?(?:@(?P<revision>.+))?")
@@ -14,16 +13,8 @@ _ADDRESS = re.compile(rf"{SCHEME}(?P<repository>[^/@]+/[^/@]+)(?:/(?P<file>[^@]*
 _ENDINGS = (".safetensors", (".pkl", ".pickle"), ".pt")
 
 
-class NoLocksError(StorageError):
-    """The hub's cache needs locks, and its file system has none. A public file can still be had from `url`."""
-
-    def __init__(self, url: str) -> None:
-        super().__init__(f"Cannot download {url}: the hub's cache is on a file system without locks.")
-        self.url = url
-
-
 def fetch(address: str, *, afresh: bool = False) -> Path:
-    """The local copy of the file that an address means."""
+    """The path of the file in the hub's cache. It is downloaded if it is missing, or again with `afresh`."""
     match = _ADDRESS.fullmatch(address)
     if not match:
         raise InputError(f"{address} is no address on the hub. Write it as in hf://owner/repo/file@revision.")
@@ -31,13 +22,21 @@ def fetch(address: str, *, afresh: bool = False) -> Path:
 
     repository, file, revision = match.groups()
     with _explaining_errors(address):
-        file = file or _only_network(address, huggingface_hub.list_repo_files(repository, revision=revision))
-        try:
-            return Path(huggingface_hub.hf_hub_download(repository, file, revision=revision, force_download=afresh))
-        except OSError as error:
-            if error.errno in NO_LOCKS:
-                raise NoLocksError(huggingface_hub.hf_hub_url(repository, file, revision=revision)) from error
-            raise
+        file = file or _only_network(address, _files_of(repository, revision))
+        return Path(huggingface_hub.hf_hub_download(repository, file, revision=revision, force_download=afresh))
+
+
+def _files_of(repository: str, revision: str | None) -> list[str]:
+    """The names of a repository's files. If the hub cannot be reached, the names of those that are cached."""
+    from huggingface_hub import errors, list_repo_files, snapshot_download
+
+    try:
+        return list_repo_files(repository, revision=revision)
+    except (errors.HFValidationError, errors.RepositoryNotFoundError, errors.RevisionNotFoundError):
+        raise
+    except Exception:  # HF_HUB_OFFLINE is set, or the hub's HTTP library has failed.
+        folder = Path(snapshot_download(repository, revision=revision, local_files_only=True, ignore_patterns="*"))
+        return [path.relative_to(folder).as_posix() for path in sorted(folder.rglob("*")) if path.is_file()]
 
 
 def _only_network(address: str, files: list[str]) -> str:
@@ -76,5 +75,5 @@ def _explaining_errors(address: str) -> Iterator[None]:
         raise InputError(f"{address}: the repository has no such file.") from error
     except Exception as error:  # The hub's HTTP library, and so its exceptions, differ between versions.
         cause = str(error).strip().partition("\n")[0].rstrip(".") or type(error).__name__
-        kind = StorageError if getattr(error, "errno", None) else UnavailableError  # The first is the disk's.
+        kind = StorageError if getattr(error, "errno", None) else UnavailableError  # An errno means a disk error.
         raise kind(f"Cannot download {address}: {cause}.") from error

@@ -1,4 +1,4 @@
-"""Locks that the kernel drops when their holder dies, so that a kill leaves nothing in the way."""
+"""File locks that the kernel releases when their holder dies, so that a killed process leaves no stale lock."""
 
 import contextlib
 import errno
@@ -21,8 +21,11 @@ SECONDS_FOR_ANOTHER_HOST = 180.0  # NFS keeps a dead machine's lock for its leas
 
 @contextlib.contextmanager
 def locked(lock_file: Path, *, refusal: str | None = None) -> Iterator[None]:
-    """Hold the lock, once its holder lets go. With a `refusal`, wait only a while, and then raise BusyError."""
-    # The fallback is a marker file, which a job killed on another host would leave in the way for ever.
+    """Hold a file lock for the length of a `with` block, waiting for it if necessary.
+
+    If `refusal` is given, the wait has a time limit, after which BusyError is raised with `refusal` as its message.
+    """
+    # filelock's fallback is a marker file, which a job killed on another host would leave behind for ever.
     lock = filelock.FileLock(lock_file, thread_local=False, fallback_to_soft=False)
     try:
         lock.acquire(timeout=0 if refusal else 1)

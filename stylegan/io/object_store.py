@@ -6,7 +6,7 @@ import logging
 import math
 import re
 import secrets
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import fsspec
@@ -23,7 +23,7 @@ EXTRAS = {"s3": "s3", "gs": "gcs"}
 
 
 class ObjectStore:
-    """A `Store`. Its endpoint and credentials come from the environment and fsspec's own configuration."""
+    """A `Store` in an S3 or GCS bucket. Endpoint and credentials come from the environment and fsspec's config."""
 
     def __init__(self, url: str, timeout: float) -> None:
         self.root = url.rstrip("/")
@@ -64,7 +64,7 @@ class ObjectStore:
             yield io.BufferedReader(LimitedReader(file, self._limit, BLOCK_SIZE))
 
     def age(self, name: str) -> float:
-        return math.inf  # An object is safe from the moment that it shows.
+        return math.inf  # An object is durable as soon as it is visible.
 
     def write(self, name: str, pieces: Iterable[bytes | memoryview]) -> None:
         # With autocommit, closing the file after an error would publish the part written so far.
@@ -97,8 +97,12 @@ class ObjectStore:
             self._call(self._fs.rm_file, self._key(name))
 
     @contextlib.contextmanager
-    def claim(self, prefix: str) -> Iterator[None]:
-        """No lock here dies with its holder. So the last to come is the writer, and others fail when they write."""
+    def claim(self, prefix: str, subfolders: Sequence[str] = ()) -> Iterator[None]:
+        """Become the only writer of the files with this prefix, by writing a unique token to a marker file.
+
+        A bucket has no lock that is released when its holder is killed. So the latest claim wins, and earlier writers
+        fail at their next write.
+        """
         self._require_bucket()
         name, signature = f".{prefix}.writer", f"{this_process()}\n{secrets.token_hex(8)}\n".encode()
         if before := self._read(name):
@@ -107,7 +111,7 @@ class ObjectStore:
         self.write(name, [signature])
         self._claim = name, signature
         if self._scheme == "s3":
-            self._abort_unfinished_uploads(prefix)
+            self._abort_unfinished_uploads(prefix, subfolders)
         try:
             yield
         finally:
@@ -130,7 +134,7 @@ class ObjectStore:
             return b""
 
     def _require_bucket(self) -> None:
-        """The clients report a missing bucket as they do a folder that has not been made yet."""
+        """Raise InputError if the bucket does not exist. In a listing, it would look like a folder not yet made."""
         bucket = self._path.partition("/")[0]
         try:
             if self._scheme == "s3":
@@ -140,13 +144,14 @@ class ObjectStore:
         except FileNotFoundError as error:
             raise InputError(f"There is no bucket {self._scheme}://{bucket}. Check its name, or create it.") from error
         except OSError as error:
-            if may_pass(error):  # Any other may only mean that the keys are good for one folder alone.
+            if may_pass(error):  # A permanent error may only mean that the credentials are limited to one folder.
                 raise
 
-    def _abort_unfinished_uploads(self, prefix: str) -> None:
-        """S3 keeps, and bills for, the parts of an upload whose writer was killed."""
+    def _abort_unfinished_uploads(self, prefix: str, subfolders: Sequence[str]) -> None:
+        """Abort the multipart uploads that killed writers left here. S3 would keep their parts and bill for them."""
         bucket, _, start = self._key("").partition("/")
-        ours = rf"{re.escape(start)}(?:{re.escape(prefix)}_[^_/]+\.pickle|(?:snapshots|record)/.+)"
+        files = rf"{re.escape(prefix)}_[^_/]+\.pickle", *(f"{re.escape(name)}/.+" for name in subfolders)
+        ours = f"{re.escape(start)}(?:{'|'.join(files)})"
         try:
             listing = self._call(self._fs.call_s3, "list_multipart_uploads", Bucket=bucket, Prefix=start)
             for upload in listing.get("Uploads", []):
@@ -188,7 +193,7 @@ def _in_equal_blocks(pieces: Iterable[bytes | memoryview]) -> Iterator[bytearray
 
 @contextlib.contextmanager
 def _as_os_errors() -> Iterator[None]:
-    """Each store's client has its own exceptions for a lost connection or missing credentials."""
+    """Turn a client's own exceptions, such as for a lost connection or missing credentials, into OSErrors."""
     try:
         yield
     except (OSError, StyleGANError):

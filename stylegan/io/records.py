@@ -1,4 +1,7 @@
-"""A tree as JSON, with a record in place of each array. A checkpoint's index and an export's manifest hold one."""
+"""Converting a tree to and from JSON, with an `ArrayRecord` in place of each array.
+
+A checkpoint's index and an export's manifest both hold such a tree.
+"""
 
 import base64
 import dataclasses
@@ -15,7 +18,7 @@ checksum = xxhash.xxh3_64_intdigest
 
 @dataclasses.dataclass(frozen=True)
 class ArrayRecord:
-    """Where an array's bytes are in the file, and what they must hash to."""
+    """The description of one stored array: its dtype, shape, offset in the file and checksum."""
 
     dtype: np.dtype
     shape: tuple[int, ...]
@@ -34,7 +37,7 @@ def records_in(tree: Any) -> list[tuple[str, ArrayRecord]]:
 
 
 def to_json(value: Any) -> Any:
-    """A plain tree, with records for arrays, in the types that JSON has."""
+    """Convert a tree whose arrays are `ArrayRecord`s to JSON's types. Other types are tagged for `from_json`."""
     match value:
         case ArrayRecord():
             fields = {"dtype": arrays.dtype_name(value.dtype), "shape": value.shape, "offset": value.offset}

@@ -1,22 +1,21 @@
-"""Where a folder lies: on a disk, or in an object store. Every failure is an OSError."""
+"""`Store`, one interface to a folder on a disk or in an object store. Storage failures are raised as OSError."""
 
 import contextlib
 import io
 import os
 import re
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Protocol
 
 from stylegan.errors import InputError
-from stylegan.io.atomic import make_directory, remove_partials, replacing, sync_directory
+from stylegan.io.atomic import despite_readers, make_directory, remove_partials, replacing, sync_directory
 from stylegan.io.locks import locked
 from stylegan.locations import expand_home
 
 WRITEBACK_BYTES = 16 * 2**20
 _PIECE_BYTES = 4 * 2**20
-_SUBFOLDERS = "snapshots", "record", "record/samples"  # that a trainer writes in
 TIMEOUT_SECONDS = 30.0  # for each call to an object store
 
 Location = str | os.PathLike[str]
@@ -24,7 +23,7 @@ Pieces = Iterable[bytes | memoryview]
 
 
 class Store(Protocol):
-    """A folder, which need not exist until something is written to it."""
+    """A folder on a disk or in a bucket. It need not exist until something is written to it."""
 
     root: str
 
@@ -32,26 +31,26 @@ class Store(Protocol):
         """The path or URL of a file in the folder."""
 
     def names(self, subfolder: str = "") -> list[str]:
-        """What the folder, or one of its subfolders, holds at this moment."""
+        """List the names that are now in the folder, or in one of its subfolders."""
 
     def open(self, name: str) -> contextlib.AbstractContextManager[io.BufferedIOBase]: ...
 
     def age(self, name: str) -> float:
-        """The seconds that a file has had to reach safety, where the folder is a cache that is sent on later."""
+        """Seconds since the file was written. Callers use it to judge whether Google Drive has uploaded the file."""
 
     def write(self, name: str, pieces: Pieces) -> None:
-        """Create or replace a file durably. Whenever this is cut off, the name has all its old bytes or all its new."""
+        """Create or replace a file, atomically and durably."""
 
     def move(self, name: str, new_name: str) -> None: ...
 
     def delete(self, name: str) -> None: ...
 
-    def claim(self, prefix: str) -> contextlib.AbstractContextManager[None]:
-        """Become the one writer of the files with this prefix, and clear away what a killed writer left."""
+    def claim(self, prefix: str, subfolders: Sequence[str] = ()) -> contextlib.AbstractContextManager[None]:
+        """Become the one writer of the files with this prefix and of `subfolders`, and clear away unfinished writes."""
 
 
 def is_remote(location: Location) -> bool:
-    """Whether this is a URL. One that has lost a slash is refused, or it would become a folder called `s3:`."""
+    """Whether this is a URL. A typo such as `s3:/bucket` is refused, since it would make a folder called `s3:`."""
     if re.match(r"[a-z][a-z0-9+]+://", os.fspath(location)):
         return True
     # It may have been joined to another path by now.
@@ -107,26 +106,26 @@ class DiskStore:
     def move(self, name: str, new_name: str) -> None:
         destination = self._directory / new_name
         make_directory(destination.parent)
-        (self._directory / name).rename(destination)
+        despite_readers(lambda: (self._directory / name).rename(destination))
         sync_directory(destination.parent)
         sync_directory(self._directory)
 
     def delete(self, name: str) -> None:
-        (self._directory / name).unlink(missing_ok=True)
+        despite_readers(lambda: (self._directory / name).unlink(missing_ok=True))
 
     @contextlib.contextmanager
-    def claim(self, prefix: str) -> Iterator[None]:
+    def claim(self, prefix: str, subfolders: Sequence[str] = ()) -> Iterator[None]:
         make_directory(self._directory)
         refusal = f"Another run is writing checkpoints to {self.root}. Stop it first, or use another folder."
         with locked(self._directory / f".{prefix}.lock", refusal=refusal):
             remove_partials(self._directory, rf"{re.escape(prefix)}_[^_]+\.pickle")
-            for subfolder in filter(Path.is_dir, (self._directory / name for name in _SUBFOLDERS)):
+            for subfolder in filter(Path.is_dir, (self._directory / name for name in subfolders)):
                 remove_partials(subfolder)
             yield
 
 
 class OverlaidStore:
-    """A folder with the files of a second one in front of its own. All changes go to the folder behind."""
+    """Two stores read as one. If both have a file, the one in `front` is read. Writes go to `behind`."""
 
     def __init__(self, front: Store, behind: Store) -> None:
         self._front, self._behind = front, behind
@@ -145,7 +144,7 @@ class OverlaidStore:
 
 
 def pieces_of(file: io.BufferedIOBase) -> Iterator[bytes]:
-    """A file from its start, for `Store.write`."""
+    """Read a whole file in chunks, from its start, to pass to `Store.write`."""
     file.seek(0)
     while piece := file.read(_PIECE_BYTES):
         yield piece

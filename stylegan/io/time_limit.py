@@ -1,8 +1,9 @@
-"""Calls that may never return, such as those to a store that has stopped answering."""
+"""Time limits for calls that may never return, such as those to a bucket or a mount that has stopped answering."""
 
 import errno
 import io
 import threading
+import time
 from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any, TypeVar
@@ -11,9 +12,9 @@ T = TypeVar("T")
 
 
 class TimeLimit:
-    """Makes each call on a thread of its own, and gives up on it after `seconds`.
+    """Calls a function on a new thread, and raises TimeoutError if it has not returned after `seconds`.
 
-    A call that was given up may yet take effect. So until it has ended all others fail at once, and none overtakes it.
+    A call that timed out may still take effect. Until it ends, later calls fail at once, so that calls stay in order.
     """
 
     def __init__(self, seconds: float) -> None:
@@ -21,18 +22,23 @@ class TimeLimit:
         self._overdue: Future[Any] | None = None
 
     def __call__(self, function: Callable[..., T], /, *arguments: Any, **named: Any) -> T:
+        return self.extended(lambda: function(*arguments, **named), by=lambda: 0)
+
+    def extended(self, function: Callable[[], T], by: Callable[[], float]) -> T:
+        """Call `function` with the time limit extended by `by()` seconds, which may grow as the call progresses."""
         if self._overdue is None or self._overdue.done():
             outcome: Future[T] = Future()
 
             def call() -> None:
                 try:
-                    outcome.set_result(function(*arguments, **named))
+                    outcome.set_result(function())
                 except BaseException as error:
                     outcome.set_exception(error)
 
-            thread = threading.Thread(target=call, name="store call", daemon=True)
+            thread, began = threading.Thread(target=call, name="store call", daemon=True), time.monotonic()
             thread.start()
-            thread.join(self._seconds)
+            while thread.is_alive() and (left := began + self._seconds + by() - time.monotonic()) > 0:
+                thread.join(left)
             if outcome.done():
                 return outcome.result()
             self._overdue = outcome
@@ -40,7 +46,10 @@ class TimeLimit:
 
 
 class LimitedReader(io.RawIOBase):
-    """A file whose reads have a time limit. Each takes at most `block_size` bytes, so that the limit suits any size."""
+    """A file wrapper with a time limit on each read.
+
+    A read returns at most `block_size` bytes, so that one limit suits files of any size.
+    """
 
     def __init__(self, file: io.BufferedIOBase, limit: TimeLimit, block_size: int) -> None:
         self._file, self._limit, self._block_size = file, limit, block_size

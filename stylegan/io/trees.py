@@ -13,20 +13,20 @@ import numpy as np
 CONTAINERS = (dict, list, tuple)
 SCALARS = (type(None), bool, int, float, complex, str, bytes)
 
-# Stands where a tree has no value, since None is a value.
+# Marks a place in a tree that has no value. None cannot do that, because a tree may hold None.
 ABSENT: Any = object()
 
 
 @dataclasses.dataclass(frozen=True)
 class KeyData:
-    """A typed PRNG key on the host."""
+    """A typed JAX PRNG key in host memory: the name of its implementation, and its raw data."""
 
     impl: str
     data: np.ndarray
 
 
 def array_in(leaf: Any) -> np.ndarray | None:
-    """The array that a leaf is or wraps, if any."""
+    """The leaf itself if it is a NumPy array, its raw data if it is a PRNG key, and otherwise None."""
     if isinstance(leaf, KeyData):
         return leaf.data
     return leaf if isinstance(leaf, np.ndarray) else None
@@ -48,7 +48,7 @@ def with_children(container: Any, values: dict[Any, Any]) -> Any:
 
 
 def leaves(tree: Any, path: str = "") -> Iterator[tuple[str, Any]]:
-    """Each leaf with its path, in the order of the file."""
+    """Yield each leaf of a tree with its path, depth first. This is the order in which a file stores them."""
     if type(tree) in CONTAINERS:
         for key, child in children(tree).items():
             yield from leaves(child, join(path, key))
@@ -57,25 +57,25 @@ def leaves(tree: Any, path: str = "") -> Iterator[tuple[str, Any]]:
 
 
 def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
-    """A new tree with `function` applied to each leaf, in the order of the file."""
+    """A new tree with `function` applied to each leaf, in the same order as `leaves`."""
     if type(tree) not in CONTAINERS:
         return function(tree)
     return with_children(tree, {key: map_leaves(function, child) for key, child in children(tree).items()})
 
 
 def matches(path: str, patterns: Iterable[str]) -> bool:
-    """Whether a pattern names this path or one above it. `*` stands for any text."""
+    """Whether any pattern matches this path or one of its ancestors. `*` stands for any text."""
     literal = (pattern.replace("[", "[[]") for pattern in patterns)
     return any(fnmatchcase(f"{path}/", f"{pattern}/*") for pattern in literal)
 
 
 def as_patterns(patterns: str | Iterable[str] | None) -> tuple[str, ...]:
-    """Take a lone string as one pattern, not as its letters."""
+    """The patterns as a tuple. A single string is one pattern, and None gives an empty tuple."""
     return (patterns,) if isinstance(patterns, str) else tuple(patterns or ())
 
 
 class Selection:
-    """The part of a checkpoint that `only` and `ignore` ask for."""
+    """A filter on a checkpoint's paths: keep what matches `only` (all, if None), except what matches `ignore`."""
 
     def __init__(self, only: Iterable[str] | None = None, ignore: Iterable[str] | None = None) -> None:
         self.only = None if only is None else as_patterns(only)
@@ -89,7 +89,10 @@ class Selection:
         return (self.only is None or matches(path, self.only)) and not matches(path, self.ignore)
 
     def prune(self, tree: Any, path: str) -> Any:
-        """The wanted part of a tree, or ABSENT. A list or tuple keeps its length, with ABSENT in the gaps."""
+        """The selected part of `tree`, which is at `path`, or ABSENT if nothing in it is selected.
+
+        A list or tuple keeps its length, with ABSENT in place of each unselected item.
+        """
         if self.is_everything:
             return tree
         if type(tree) not in CONTAINERS or not tree:
@@ -101,9 +104,10 @@ class Selection:
         return with_children(tree, kept if type(tree) is dict else pruned)
 
     def within(self, tree: dict[str, Any]) -> "Selection":
-        """Without the patterns that name nothing in the tree."""
+        """This selection without the patterns in `only` that match nothing in the tree."""
         return self if self.only is None else Selection(set(self.only) - set(self.unmatched(tree)), self.ignore)
 
     def unmatched(self, tree: dict[str, Any]) -> list[str]:
         """The patterns in `only` that name nothing in the tree."""
-        return [pattern for pattern in self.only or () if Selection([pattern]).prune(tree, "") is ABSENT]
+        paths = (pattern for pattern in self.only or () if pattern not in tree)  # An entry's name needs no search.
+        return [pattern for pattern in paths if Selection([pattern]).prune(tree, "") is ABSENT]

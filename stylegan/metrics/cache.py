@@ -1,8 +1,9 @@
-"""Statistics on disk, under a hash of all that decides them. Whatever goes wrong here costs only time."""
+"""A disk cache of the real images' statistics. If a file is damaged or cannot be written, they are computed again."""
 
 import logging
 from pathlib import Path
 
+import numpy as np
 import safetensors.numpy
 import xxhash
 
@@ -14,7 +15,7 @@ from stylegan.metrics.statistics import Statistics
 
 log = logging.getLogger(__name__)
 
-_VERSION = 1  # Raise it when the same images and weights come to give other statistics.
+_VERSION = 2  # Increase it when a change to the code alters the statistics of the same images and weights.
 _DIGEST_SIZE = 16
 
 
@@ -28,11 +29,13 @@ def read_statistics(key: str) -> Statistics | None:
     if digest != xxhash.xxh3_128_digest(content):
         log.warning(f"The cached statistics in {path} are damaged, and will be computed again.")
         return None
-    return Statistics(**safetensors.numpy.load(content))
+    arrays = safetensors.numpy.load(content)
+    return Statistics(arrays["mean"], arrays["covariance"], arrays["features"], int(arrays["count"]))
 
 
 def write_statistics(key: str, statistics: Statistics) -> None:
-    path, content = _path(key), safetensors.numpy.save(statistics._asdict())
+    arrays = {name: np.asarray(value) for name, value in vars(statistics).items()}
+    path, content = _path(key), safetensors.numpy.save(arrays)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with locked(path.with_suffix(".lock")):

@@ -25,7 +25,7 @@ _IMAGES_AN_ACCELERATOR, _PIXELS_AN_ACCELERATOR = 32, 2**23
 
 
 class Extractor:
-    """Works in batches of one size, so that one program is compiled."""
+    """Runs a feature network on images. All batches have one size, so that only one program is compiled."""
 
     def __init__(self, network: FeatureNetwork, image_shape: tuple[int, int, int]) -> None:
         self.network, self._image_shape = network, image_shape
@@ -36,7 +36,7 @@ class Extractor:
 
     @property
     def identity(self) -> str:
-        """What decides the last bits of the statistics, apart from the images."""
+        """The part of the cache key that names what affects the features: weights, hardware and library versions."""
         hardware = f"{self._device.device_kind} {parallel.host_count()}"
         return f"{self.network.name} {self.network.fingerprint} {hardware} {jax.__version__} {np.__version__}"
 
@@ -44,7 +44,11 @@ class Extractor:
         return self._program, (self._params, self._dealt([np.zeros(self._image_shape, np.uint8)]))
 
     def statistics(self, description: str, images: Images, count: int, check: Check) -> Statistics:
-        """Every host takes a share of the images, calls `check` equally often, and gets the statistics of all."""
+        """Extract the features of `count` images, and return their statistics.
+
+        Every host must call this. Each host processes a share of the images, and gets the statistics of them all.
+        `check()` may raise to cancel, and is called the same number of times on every host.
+        """
         blocks = [range(count)[start : start + _BLOCK] for start in range(0, count, _BLOCK)]
         with progress(description, count) as advance:
             return summarise((self._features(images, block, check, advance) for block in blocks), count)
@@ -56,7 +60,7 @@ class Extractor:
         results = []
         for done in range(rounds):
             check()
-            # A host whose share has run out goes through the motions, to stay in step.
+            # A host whose share has run out runs a blank batch, to stay in step with the others.
             batch = list(islice(stream, self._batch)) or [np.zeros(self._image_shape, np.uint8)]
             results.append(self._program(self._params, self._dealt(batch)))
             jax.block_until_ready(results[-2:-1])  # The devices may fall one batch behind, and no more.

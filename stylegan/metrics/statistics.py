@@ -1,20 +1,23 @@
-"""All that the scores need to know of a set of images, in a size that stops growing with the set."""
+"""The statistics of an image set's features: their mean, their covariance, and a sample of the feature vectors."""
 
+import dataclasses
 from collections.abc import Iterable
-from typing import NamedTuple
 
 import numpy as np
 
-MOST_KEPT = 50_000  # Precision and recall take time with the square of this. Their authors use as many.
+MOST_KEPT = 50_000  # Precision and recall take time quadratic in this. Their authors use the same number.
 
 
-class Statistics(NamedTuple):
+@dataclasses.dataclass(frozen=True, eq=False)
+class Statistics:
     mean: np.ndarray
     """float64 [D], of every image's features."""
     covariance: np.ndarray
     """float64 [D, D], unbiased."""
     features: np.ndarray
     """float32 [N, D]: every image's, or a fixed random `MOST_KEPT` of them."""
+    count: int
+    """The number of images."""
 
 
 def summarise(blocks: Iterable[np.ndarray], count: int) -> Statistics:
@@ -30,9 +33,12 @@ def summarise(blocks: Iterable[np.ndarray], count: int) -> Statistics:
         centred, shift = block - block_mean, block_mean - mean
         scatter = scatter + centred.T @ centred + np.outer(shift, shift * seen * share)
         mean, seen = mean + shift * share, seen + len(block)
-    return Statistics(mean, scatter / (count - 1), np.concatenate(kept, dtype=np.float32))
+    return Statistics(mean, scatter / (count - 1), np.concatenate(kept, dtype=np.float32), count)
 
 
-def fixed_choice(count: int, most: int) -> np.ndarray:
-    """At most `most` of the indices below `count`, in order. They are random, since data is often sorted by class."""
-    return np.sort(np.random.RandomState(0).permutation(count)[:most])
+def fixed_choice(count: int, most: int, seed: int = 0) -> np.ndarray:
+    """A repeatable random sample of `range(count)`, of size `min(count, most)`, sorted.
+
+    Taking the first indices would be biased, since data is often sorted by class.
+    """
+    return np.sort(np.random.RandomState(seed).permutation(count)[:most])

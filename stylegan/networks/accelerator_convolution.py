@@ -21,9 +21,10 @@ _MOST_COLOURS = 4
 
 @dataclasses.dataclass(frozen=True)
 class AcceleratorConvolutions(Convolutions):
-    """Layers with fewer than `wide` input or output channels fold the resampling filter into their kernel.
+    """The convolutions for GPUs and TPUs, written so that every derivative is also a plain convolution.
 
-    That takes four times the multiplications, but spares a pass over the image, which is what limits a narrow layer.
+    Layers with fewer than `wide` input or output channels fold the resampling filter into their kernel. That takes four
+    times the multiplications, but saves a pass over the image, and memory traffic is what limits a narrow layer.
     """
 
     wide: int = 64
@@ -51,7 +52,7 @@ class AcceleratorConvolutions(Convolutions):
     def pointwise(self, x: Array, kernel: Array) -> Array:
         if kernel.shape[-2] > _MOST_COLOURS:
             return super().pointwise(x, kernel)
-        # So few products fuse into the activation, which spares writing and reading their result.
+        # With so few input channels, XLA fuses these products into the activation, and never stores their sum.
         return functools.reduce(jnp.add, (x[..., k, None] * kernel[..., None, None, k, :] for k in range(x.shape[-1])))
 
     def pointwise_down(self, x: Array, kernel: Array) -> Array:
@@ -89,7 +90,8 @@ def _convolve(geometry: _Geometry, x: Array, kernel: Array) -> Array:
 
 @_with_own_gradient
 def _to_input(geometry: _Geometry, y: Array, kernel: Array) -> Array:
-    # XLA knows this call by the reversal of the kernel, which it would otherwise move in among the kernel's scalings.
+    # XLA recognises cuDNN's input gradient by its reversed kernel. Without the barrier, it would move that reversal in
+    # among the operations that scale the kernel.
     x, kernel = jax.ShapeDtypeStruct(geometry.input, y.dtype), lax.optimization_barrier(kernel)
     return jax.linear_transpose(lambda x: geometry.apply(x, kernel), x)(y)[0]
 

@@ -1,17 +1,18 @@
 """Everything that decides the shapes and the meaning of the networks' weights."""
 
 import dataclasses
-from typing import Literal
 
 from stylegan.config.sizes import base_grid
 
 
 @dataclasses.dataclass(frozen=True)
 class Architecture:
-    """A checkpoint stores these fields, so that sampling needs neither the config file nor the data.
+    """The sizes and layout of the generator and the discriminator.
 
-    A block is named by its resolution: 4, 8, 16 and so on. On a rectangle the first block's grid is not 4×4, but the
-    blocks keep those names, and the widths that go with them.
+    A checkpoint stores these fields, so that sampling needs neither the config file nor the data.
+
+    A block is named by its resolution: 4, 8, 16 and so on. For rectangular images the first block's grid is not 4×4,
+    but the blocks keep those names, and the channel counts that go with them.
     """
 
     width: int
@@ -24,11 +25,23 @@ class Architecture:
     channel_base: int
     channel_max: int
     conv_clamp: float | None
-    discriminator: Literal["resnet", "orig"]
+    discriminator: str
     d_channel_base: int | None = None
     d_channel_max: int | None = None
     d_dense_features: int | None = None
     d_mapping_layers: int = 8
+    detail_blocks: int | None = None
+
+    @property
+    def coarse(self) -> "Architecture":
+        """The networks without the generator's `detail_blocks`. Discriminators see pictures of this size."""
+        width, height = self.width // self.zoom, self.height // self.zoom
+        return dataclasses.replace(self, width=width, height=height, detail_blocks=None)
+
+    @property
+    def zoom(self) -> int:
+        """How many times the detail blocks enlarge a side of the coarse picture."""
+        return 1 << (self.detail_blocks or 0)
 
     @property
     def blocks(self) -> list[int]:
@@ -54,5 +67,5 @@ class Architecture:
         return min(self.channel_base // block, self.channel_max)
 
     def d_features(self, block: int) -> int:
-        """The discriminator's, which are the generator's unless it has widths of its own."""
+        """The number of channels in a discriminator block: the generator's, unless a `d_channel_*` field is set."""
         return min((self.d_channel_base or self.channel_base) // block, self.d_channel_max or self.channel_max)

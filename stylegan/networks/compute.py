@@ -1,4 +1,7 @@
-"""How the networks are run. None of it changes their weights' shapes or meaning."""
+"""How the networks are computed: convolution algorithm, precision and rematerialisation.
+
+None of these changes the shapes or the meaning of the weights.
+"""
 
 import contextlib
 import dataclasses
@@ -36,29 +39,35 @@ class Compute:
     def for_device(
         cls, precision: str = "auto", remat: bool = False, formulation: str = "auto", device: Any = None
     ) -> "Compute":
-        """Whatever is `auto` is chosen to suit `device`, or this host's first."""
+        """The settings for training, with each `auto` chosen to suit `device`, or this host's first device."""
         device = device or jax.local_devices()[0]
         name = usual_formulation(device) if formulation == "auto" else formulation
         return cls(FORMULATIONS[name], fastest_precision(device) if precision == "auto" else precision, remat)
 
     @classmethod
     def for_sampling(cls, saved: Mapping[str, Any], precision: str = "auto") -> "Compute":
-        """`saved` holds a network's entries, which say what `auto` is."""
+        """The settings for sampling from the checkpoint entries `saved`. `auto` depends on the training precision."""
         return cls.for_device(sampling_precision(saved, jax.local_devices()[0]) if precision == "auto" else precision)
 
     def dtype(self, architecture: Architecture, block: int) -> jnp.dtype:
-        """Half precision covers the four highest resolutions, but never the first block."""
+        """The dtype that a block computes in.
+
+        Half precision applies to the four highest resolutions, but never to the first block.
+        """
         in_half = block in architecture.blocks[1:][-_HALF_PRECISION_BLOCKS:]
         return jnp.dtype(self.precision if in_half else "float32")
 
     def product_precision(self) -> contextlib.AbstractContextManager[Any]:
-        """Trace the networks inside this. Products are exact in float32, and TF32 beside layers in half precision."""
+        """A context that sets the precision of matrix products while the networks are traced.
+
+        It allows TF32 only if some layers are in half precision.
+        """
         if isinstance(self.convolutions, CpuConvolutions) and jax.default_backend() == "cpu":
             return contextlib.nullcontext()
         return jax.default_matmul_precision("highest" if self.precision == "float32" else "tensorfloat32")
 
     def block(self, module: Block) -> Block:
-        """With `remat`, a block recomputes its activations in the backward pass instead of keeping them."""
+        """Wrap a block's class in `nn.remat` if `remat` is on, so that the backward pass recomputes activations."""
         return nn.remat(module) if self.remat else module
 
 
@@ -68,9 +77,10 @@ def was_accelerated(meta: Mapping[str, Any]) -> bool:
 
 
 def sampling_precision(saved: Mapping[str, Any], device: Any) -> str:
-    """Half precision only on an accelerator, and for a network that is known to have been trained in it.
+    """The precision to sample in: that of training if it is known and suits this device, and otherwise float32.
 
-    Any other may overflow in float16, and bfloat16 would move its pixels by several grey levels.
+    A network not trained in half precision may overflow in float16, and bfloat16 would move its pixels by several grey
+    levels.
     """
     trained = (saved.get("config") or {}).get("train", {}).get("precision", "auto")
     if trained == "auto":

@@ -12,31 +12,34 @@ LAYOUT = ("NHWC", "HWIO", "NHWC")
 
 @dataclasses.dataclass(frozen=True)
 class Convolutions:
-    """The definition, which each device's tuned subclass must match."""
+    """The reference implementation of each convolution. Subclasses tuned for a device must give the same results."""
 
     def same(self, x: Array, kernel: Array) -> Array:
-        """Keep the size."""
+        """Convolve at stride 1, with the padding that keeps the size."""
         return lax.conv_general_dilated(x, kernel, (1, 1), "SAME", dimension_numbers=LAYOUT)
 
     def strided(self, x: Array, kernel: Array) -> Array:
-        """Stride 2 with no padding: a side of 2n + 1 pixels becomes n."""
+        """Convolve at stride 2 with no padding: a side of 2n + 1 pixels becomes n."""
         return lax.conv_general_dilated(x, kernel, (2, 2), "VALID", dimension_numbers=LAYOUT)
 
     def transposed(self, x: Array, kernel: Array) -> Array:
-        """Stride 2, transposed: a side of n pixels becomes 2n + 1."""
+        """A transposed convolution at stride 2: a side of n pixels becomes 2n + 1."""
         flipped = jnp.flip(kernel, (0, 1))
         return lax.conv_general_dilated(x, flipped, (1, 1), [(2, 2)] * 2, (2, 2), dimension_numbers=LAYOUT)
 
     def blur(self, x: Array, padding: int) -> Array:
-        """The resampling filter: a side of n pixels becomes n + 2·padding − 3."""
+        """Apply the low-pass resampling filter: a side of n pixels becomes n + 2·padding − 3."""
         return blur_by_convolution(x, padding)
 
     def down(self, x: Array, kernel: Array) -> Array:
-        """Filter and convolve, to half the size."""
+        """Downsample by 2: apply the low-pass filter, then a strided convolution."""
         return self.strided(self.blur(x, 2), kernel)
 
     def up(self, x: Array, kernel: Array) -> Array:
-        """Convolve and filter, to twice the size. The inserted zeros leave a gain of a quarter."""
+        """Upsample by 2: apply a transposed convolution, then the low-pass filter.
+
+        The inserted zeros scale the result by a quarter, which the caller must make up for.
+        """
         return self.blur(self.transposed(x, kernel), 1)
 
     def pointwise(self, x: Array, kernel: Array) -> Array:
@@ -45,17 +48,21 @@ class Convolutions:
         return (x.reshape(*kernel.shape[:-2], -1, x.shape[-1]) @ kernel).reshape(*x.shape[:-1], -1)
 
     def pointwise_down(self, x: Array, kernel: Array) -> Array:
-        """Filter and convolve by a kernel [in, out], to half the size."""
+        """Downsample by 2, then apply a 1×1 convolution with a kernel [in, out]."""
         return self.pointwise(self.halve(x), kernel)
 
+    def side_by_side(self, x: Array) -> int:
+        """How many neighbouring pixels of `x` to treat as one in elementwise operations."""
+        return 1
+
     def sum_of_taps(self, kernel: Array) -> Array:
-        """[in, out]"""
+        """The sum of a kernel over its 3×3 positions, [in, out]."""
         return kernel.sum(axis=(0, 1))
 
     def halve(self, x: Array) -> Array:
-        """Filter, and keep every second pixel."""
+        """Downsample by 2: apply the low-pass filter, and keep every second pixel."""
         return self.blur(x, 1)[:, ::2, ::2]
 
     def upsample(self, image: Array) -> Array:
-        """Double the image that the generator has drawn so far: insert zeros, and filter."""
+        """Upsample the generator's skip image by 2: insert zeros, and apply the low-pass filter."""
         return 4 * self.blur(pad_image(image, 0, 0, between=1), 2)

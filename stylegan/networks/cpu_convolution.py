@@ -1,7 +1,7 @@
-"""Convolutions for the CPU, as a gather of windows and large matrix products.
+"""Convolutions for the CPU, computed by gathering sliding windows and multiplying large matrices.
 
-JAX differentiates these to any order into more products and a scatter, all of which XLA runs near its peak. Its own
-convolution stays ahead only on narrow layers.
+Their derivatives of every order are more matrix products and a scatter, all of which XLA runs near its peak speed.
+XLA's own convolution is faster only on layers with few channels.
 """
 
 import dataclasses
@@ -22,18 +22,20 @@ _POINTS = 0, 1, -1, 2, -0.5
 # For so few pixels in a batch, transforming the kernel costs more than it saves.
 _FEW_PIXELS = 256
 _QUICK_OUTPUTS = 32  # With fewer, XLA's own convolution is several times slower.
+_IMAGE_CHANNELS = 4
+_IN_CACHE = 2**18  # numbers of an activation. Winograd's transforms of so few stay in a core's cache.
 _IN_BOUNDS: dict[str, Any] = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
 
 
 @dataclasses.dataclass(frozen=True)
 class CpuConvolutions(Convolutions):
-    """Layers with at least `wide` input and output channels take Winograd's form."""
+    """The convolutions for the CPU. Layers with at least `wide` input and output channels use Winograd's algorithm."""
 
     wide: int = 64
 
     def same(self, x: Array, kernel: Array) -> Array:
         is_small = math.prod(x.shape[:3]) <= _FEW_PIXELS
-        if min(kernel.shape[2:]) < self.wide:
+        if min(kernel.shape[2:]) < (self.wide // 2 if x.size <= _IN_CACHE else self.wide):
             return super().same(x, kernel) if is_small else _narrow(x, kernel)
         if is_small:
             return _by_windows(pad_image(x, 1, 1), kernel, stride=1)
@@ -62,8 +64,20 @@ class CpuConvolutions(Convolutions):
             stamps = pixels @ jnp.moveaxis(kernel, 2, 0).reshape(inputs, -1)
         return jax.vjp(lambda y: _pixels(y, windows), canvas)[1](stamps.reshape(windows.size, -1))[0]
 
+    def pointwise(self, x: Array, kernel: Array) -> Array:
+        if min(kernel.shape[-2:]) > _IMAGE_CHANNELS:
+            return super().pointwise(x, kernel)
+        pixels = _side_by_side(x, max(kernel.shape[-2:]))
+        diagonal = jnp.einsum("pq,...io->...piqo", np.eye(pixels, dtype=kernel.dtype), kernel)
+        diagonal = diagonal.reshape(*kernel.shape[:-2], pixels * x.shape[3], -1)
+        return super().pointwise(x.reshape(*x.shape[:2], -1, pixels * x.shape[3]), diagonal).reshape(*x.shape[:3], -1)
+
+    def side_by_side(self, x: Array) -> int:
+        return _side_by_side(x, x.shape[3])
+
     def blur(self, x: Array, padding: int) -> Array:
-        return blur_by_slices(x, padding)
+        # With few channels, XLA does not vectorise a filter that it has fused with an activation.
+        return blur_by_slices(_computed_once(x) if x.shape[3] < _QUICK_OUTPUTS else x, padding)
 
     def sum_of_taps(self, kernel: Array) -> Array:
         if min(kernel.shape[2:]) < self.wide:
@@ -75,17 +89,28 @@ class CpuConvolutions(Convolutions):
         return upsample_by_matrices(image)
 
 
+def _side_by_side(x: Array, channels: int) -> int:
+    """How many neighbouring pixels of `x` to treat as one, so that layers with few `channels` fill vector registers."""
+    return math.gcd(x.shape[2], 4 if 4 * channels <= _QUICK_OUTPUTS else 2 if channels < _QUICK_OUTPUTS else 1)
+
+
 @jax.custom_vjp
 def _narrow(x: Array, kernel: Array) -> Array:
-    """XLA's own convolution at stride 1. Where a pixel has few outputs, it makes two pixels at a time."""
-    pixels = 2 if kernel.shape[3] < _QUICK_OUTPUTS and x.shape[2] % 2 == 0 else 1
+    """Convolve a narrow layer at stride 1 with XLA's own operation.
+
+    With few output channels, it computes neighbouring pixels as one that has all their channels, which is faster.
+    """
+    pixels = _side_by_side(x, kernel.shape[3])
     shifted = [jnp.pad(kernel, [(0, 0), (k, pixels - 1 - k), (0, 0), (0, 0)]) for k in range(pixels)]
     y = lax.conv_general_dilated(x, jnp.concatenate(shifted, 3), (1, pixels), [(1, 1)] * 2, dimension_numbers=LAYOUT)
-    return y.reshape(*x.shape[:3], -1)
+    return _computed_once(y.reshape(*x.shape[:3], -1))
 
 
 def _narrow_gradients(saved: tuple[Array, Array], dy: Array) -> tuple[Array, Array]:
-    """The kernel's is one product, of three shifts of `x` along the height with three of `dy` along the width."""
+    """The gradients of the convolution `_narrow`, for its input and its kernel.
+
+    The kernel's is one matrix product: of `x` at three vertical shifts, with `dy` at three horizontal ones.
+    """
     x, kernel = saved
 
     def shifts(x: Array, axis: int) -> Array:
@@ -107,7 +132,7 @@ def _by_windows(x: Array, kernel: Array, stride: int) -> Array:
 
 
 def _winograd(x: Array, kernel: Array, tile: int, stride: int, padding: int) -> Array:
-    """Make tile × tile outputs at a time with fewer multiplications (Lavin and Gray 2016)."""
+    """Convolve by Winograd's algorithm (Lavin and Gray 2016), which computes tile × tile outputs at a time."""
     batch, *sides, inputs = x.shape
     height, width = ((side + 2 * padding - 3) // stride + 1 for side in sides)
     rows, columns = -(-height // tile), -(-width // tile)
@@ -128,7 +153,10 @@ def _winograd(x: Array, kernel: Array, tile: int, stride: int, padding: int) -> 
 
 @jax.custom_vjp
 def _transform(matrix: Any, x: Array) -> Array:
-    """A constant matrix times `x`. JAX's own gradient would transpose both the large operand and the result."""
+    """Compute `matrix @ x` for a constant matrix, with a custom gradient.
+
+    JAX's own gradient would transpose both `x` and the result, which are large.
+    """
     return matrix @ x
 
 
@@ -139,7 +167,7 @@ _transform.defvjp(
 
 @functools.cache
 def _transforms(tile: int, stride: int) -> list[np.ndarray]:
-    """Toom-Cook's matrices for the data, the kernel and the result, each acting on a flattened square.
+    """Winograd's (Toom-Cook) transform matrices for the data, the kernel and the result, each for a flattened square.
 
     At stride 2, the even pixels meet taps 0 and 2 and the odd pixels tap 1, so it is two convolutions of stride 1.
     """
@@ -154,12 +182,12 @@ def _transforms(tile: int, stride: int) -> list[np.ndarray]:
 
 
 def _evaluation(points: int, terms: int) -> np.ndarray:
-    """From a polynomial's coefficients to its values at the points, of which the last is infinity."""
+    """The matrix that evaluates a polynomial at the interpolation points, of which the last is infinity."""
     return np.vstack([np.vander(_POINTS[: points - 1], terms, increasing=True), np.eye(terms)[-1]])
 
 
 def _window_indices(shape: tuple[int, ...], size: int, stride: int) -> Array:
-    """[N, rows, columns, size²]: which pixels of an [N, H, W, C] array each window covers."""
+    """The flat indices of the pixels in each sliding window over an [N, H, W, C] array: [N, rows, columns, size²]."""
     batch, height, width, _ = shape
     image, row, column = jnp.ix_(
         jnp.arange(batch), jnp.arange(0, height - size + 1, stride), jnp.arange(0, width - size + 1, stride)
@@ -169,16 +197,17 @@ def _window_indices(shape: tuple[int, ...], size: int, stride: int) -> Array:
 
 
 def _pixels(x: Array, indices: Array) -> Array:
-    """[indices.size, C]"""
+    """The pixels at these flat indices, [indices.size, C]."""
     rows = _computed_once(x).reshape(-1, x.shape[-1])
     return _computed_once(rows.at[_computed_once(indices.reshape(-1))].get(**_IN_BOUNDS))
 
 
 @jax.custom_vjp
 def _computed_once(x: Array) -> Array:
-    """Stop XLA from fusing what makes `x` into a gather or a transposition, which would not be vectorised.
+    """Return `x` unchanged, but make XLA store it in memory.
 
-    JAX 0.10 drops an `optimization_barrier` before it fuses. It does keep a scatter, and this one changes nothing.
+    Otherwise XLA fuses the computation of `x` into a following gather or transposition, where it is not vectorised. JAX
+    0.10 drops an `optimization_barrier` before it fuses, but keeps a scatter, so this scatters zeros.
     """
     return x.at[(np.zeros(2, np.int32),) * x.ndim].add(0, **_IN_BOUNDS)
 

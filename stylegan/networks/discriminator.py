@@ -20,12 +20,12 @@ class Discriminator(nn.Module):
     mbstd_group: int
 
     def __call__(self, images: Array, labels: Array) -> Array:
-        """[N, H, W, C] and [N, label_dim] to logits [N]."""
+        """Map images [N, H, W, C] and labels [N, label_dim] to logits [N]."""
         return self.logits(images, labels)[0]
 
     @nn.compact
     def logits(self, images: Array, labels: Array, patches: bool = False) -> tuple[Array, Array | None]:
-        """Those of whole images, [N], and if they are asked for those of their patches, [N, patches]."""
+        """The logits of whole images, [N], and with `patches` also those of their patches, [N, patches]."""
         x, inner, blocks = images, {}, self.architecture.blocks
         for block in reversed(blocks[1:]):
             module = self.compute.block(Block)(self.architecture, self.compute, block, name=f"b{block}")
@@ -59,7 +59,7 @@ class Block(nn.Module):
 
     @nn.compact
     def __call__(self, x: Array) -> tuple[Array, Array, Array]:
-        """The block's output, and those of its two convolutions."""
+        """Return the block's output, followed by the outputs of its first and second convolutions."""
         ops, clamp = self.compute.convolutions, self.architecture.conv_clamp
         inputs, outputs = (self.architecture.d_features(block) for block in (self.resolution, self.resolution // 2))
         x = x.astype(self.compute.dtype(self.architecture, self.resolution))
@@ -87,7 +87,7 @@ class Head(nn.Module):
 
 
 def minibatch_stddev(x: Array, group: int) -> Array:
-    """[N, H, W, 1]: how much the features vary within each run of `group` consecutive samples.
+    """The minibatch standard deviation feature, [N, H, W, 1], over each `group` consecutive samples.
 
     Where a device holds only part of a group, the devices pool their samples.
     """

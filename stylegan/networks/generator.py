@@ -1,6 +1,7 @@
-"""The skip generator."""
+"""StyleGAN2's generator: a mapping network, and blocks whose images are summed through skip connections."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import flax.linen as nn
 import jax.numpy as jnp
@@ -12,9 +13,19 @@ from stylegan.networks.initial import normal_param
 from stylegan.networks.layers import StyledConv, ToImage
 from stylegan.networks.mapping import Mapping
 
+# The entries of a checkpoint that sampling needs, beside `architecture`.
+EMA_ENTRIES = "params_ema_G", "w_avg", "noise_const"
+
+
+class Picture(NamedTuple):
+    """What one block of the generator passes to the next."""
+
+    features: Array  # [N, h, w, features]
+    image: Array  # [N, h, w, C]
+
 
 class Generator(nn.Module):
-    """A pure function of its parameters: the noise is an argument, a map for each of `architecture.noise_shapes`."""
+    """StyleGAN2's generator. It draws no noise itself: pass one map for each of `architecture.noise_shapes`."""
 
     architecture: Architecture
     compute: Compute
@@ -27,12 +38,24 @@ class Generator(nn.Module):
         return self.synthesise(self.map(z, labels), noise)
 
     def map(self, z: Array, labels: Array) -> Array:
-        """[N, z_dim] and [N, label_dim] to [N, styles, w_dim], the same w for every style."""
+        """Map z [N, z_dim] and labels [N, label_dim] to ws [N, styles, w_dim], with the same w for every style."""
         return jnp.repeat(self.mapping(z, labels)[:, None], self.architecture.num_styles, axis=1)
 
     def synthesise(self, ws: Array, noise: Sequence[Array]) -> Array:
-        """[N, styles, w_dim] and maps of [N or 1, H, W] to images, nominally within [-1, 1]."""
-        return self.synthesis(ws, noise)
+        """Make images, nominally within [-1, 1], from ws [N, styles, w_dim] and noise maps [N or 1, H, W]."""
+        return self.synthesis(ws, noise).image
+
+    def draw(self, ws: Array, noise: Sequence[Array], below: Picture | None = None) -> Picture:
+        """Run only the blocks that `noise` has maps for: the first ones, or after `below` the last ones.
+
+        `below` may be any rectangle of the earlier blocks' picture, if `noise` has the matching size.
+        """
+        return self.synthesis(ws, noise, below)
+
+
+def build_generator(architecture: Architecture, compute: Compute) -> Generator:
+    """The generator that an architecture describes. Training, sampling and projection all get theirs here."""
+    return Generator(architecture, compute)
 
 
 class Synthesis(nn.Module):
@@ -40,15 +63,16 @@ class Synthesis(nn.Module):
     compute: Compute
 
     @nn.compact
-    def __call__(self, ws: Array, noise: Sequence[Array]) -> Array:
-        x, image = FirstBlock(self.architecture, self.compute, name="b4")(ws[:, :2], noise[0])
-        for k, block in enumerate(self.architecture.blocks[1:]):
+    def __call__(self, ws: Array, noise: Sequence[Array], below: Picture | None = None) -> Picture:
+        blocks, later = self.architecture.blocks, noise if below else noise[1:]
+        first = len(blocks) - len(later) // 2 if below else 1
+        x, image = below or FirstBlock(self.architecture, self.compute, name="b4")(ws[:, :2], noise[0])
+        for k, maps in enumerate(zip(later[::2], later[1::2], strict=True), first):
+            module = self.compute.block(Block)(self.architecture, self.compute, blocks[k], name=f"b{blocks[k]}")
             # A block's first style is also the one with which the block before it made its image.
-            layer = 2 * k + 1
-            module = self.compute.block(Block)(self.architecture, self.compute, block, name=f"b{block}")
-            x, detail = module(x, ws[:, layer : layer + 3], noise[layer : layer + 2])
+            x, detail = module(x, ws[:, 2 * k - 1 : 2 * k + 2], maps)
             image = self.compute.convolutions.upsample(image) + detail
-        return image
+        return Picture(x, image)
 
 
 class FirstBlock(nn.Module):

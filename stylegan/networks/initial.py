@@ -22,7 +22,10 @@ def normal_param(module: nn.Module, name: str, shape: tuple[int, ...], deviation
 
 
 def declared_values(variables: Mapping[str, Any]) -> tuple[dict[Any, Any], dict[Any, Any]]:
-    """From the result of `init`, by path: the deviation of each normal parameter, and the value of each other."""
+    """Split the result of a module's `init` into two dicts, keyed by parameter path.
+
+    The first has the standard deviation of each `normal_param`. The second has the value of every other parameter.
+    """
     deviations = flatten_dict(variables.get(_DEVIATIONS, {}))
     return deviations, {
         path: value for path, value in flatten_dict(variables["params"]).items() if path not in deviations

@@ -14,13 +14,21 @@ zeros = nn.initializers.zeros
 
 
 def activate(x: Array, clamp: float | None = None) -> Array:
-    """Leaky ReLU with the gain that keeps the variance, then the clamp."""
+    """Apply leaky ReLU with a gain of √2, which keeps the variance. Then clip to ±`clamp`, if that is given."""
     return limit(x * jnp.where(x > 0, math.sqrt(2), 0.2 * math.sqrt(2)).astype(x.dtype), clamp)
 
 
 def limit(x: Array, clamp: float | None) -> Array:
     # A select has a far cheaper derivative than `jnp.clip`, which shares the gradient out at ties.
     return x if clamp is None else jnp.where(jnp.abs(x) > clamp, jnp.where(x > 0, clamp, -clamp).astype(x.dtype), x)
+
+
+def _spread(values: Array, over: Array) -> Array:
+    """Broadcast float32 `values` to the shape of `over` and cast them to its dtype, if that is not float32.
+
+    Broadcasting comes first, so that their gradient is summed over the pixels in float32.
+    """
+    return values if over.dtype == values.dtype else jnp.broadcast_to(values, over.shape).astype(over.dtype)
 
 
 class Dense(nn.Module):
@@ -57,7 +65,9 @@ class Conv(nn.Module):
             x = ops.down(x, kernel) if self.down else ops.same(x, kernel)
         if self.linear:
             return x
-        return activate(x + self.param("bias", zeros, (self.features,)).astype(x.dtype), self.clamp)
+        bias = jnp.tile(self.param("bias", zeros, (self.features,)), ops.side_by_side(x))
+        wide = x.reshape(*x.shape[:2], -1, len(bias))
+        return activate(wide + _spread(bias, wide), self.clamp).reshape(x.shape)
 
 
 class StyledConv(nn.Module):
@@ -73,7 +83,7 @@ class StyledConv(nn.Module):
 
     @nn.compact
     def __call__(self, x: Array, w: Array, noise: Array) -> Array:
-        """x: [N, H, W, C]; w: [N, w_dim]; noise: [N or 1, H', W'], the size of the result."""
+        """Apply the layer to x [N, H, W, C] with style w [N, w_dim]. `noise` is [N or 1, H', W'], the output's size."""
         inputs, dtype, ops = x.shape[-1], x.dtype, self.convolutions
         weight = normal_param(self, "weight", (3, 3, inputs, self.features))
         bias = self.param("bias", zeros, (self.features,))
@@ -86,14 +96,14 @@ class StyledConv(nn.Module):
             style /= jnp.abs(lax.stop_gradient(style)).max(axis=1, keepdims=True)
         demodulation = lax.rsqrt(jnp.square(style) @ ops.sum_of_taps(jnp.square(weight)) + 1e-8)
 
-        x *= style[:, None, None].astype(dtype)
+        x *= _spread(style[:, None, None], x)
         if self.up:
             x, demodulation = ops.up(x, weight.astype(dtype)), 4 * demodulation
         else:
             x = ops.same(x, weight.astype(dtype))
         # Given one shape, [N, 1, 1, C], all three get their gradients from a single pass over the image.
         terms = jnp.broadcast_arrays(demodulation[:, None, None], noise_strength, bias)
-        scale, strength, shift = lax.optimization_barrier([term.astype(dtype) for term in terms])
+        scale, strength, shift = (_spread(term, x) for term in lax.optimization_barrier(terms))
         return activate(x * scale + noise[..., None].astype(dtype) * strength + shift, self.clamp)
 
 

@@ -15,7 +15,7 @@ class Mapping(nn.Module):
 
     @nn.compact
     def __call__(self, z: Array | None, labels: Array) -> Array:
-        """z: [N, z_dim], or None to map the labels alone; labels: [N, label_dim], which may be 0 wide."""
+        """Map z [N, z_dim] and labels [N, label_dim] to w. `z` may be None, and `label_dim` may be 0."""
         parts = [] if z is None else [z]
         if labels.shape[1]:
             parts.append(Dense(self.features, name="embed")(labels))
@@ -26,7 +26,10 @@ class Mapping(nn.Module):
 
 
 def truncate(ws: Array, w_avg: Array, psi: Array | float, cutoff: int | None = None) -> Array:
-    """Move ws [N, styles, w_dim] toward `w_avg`, in every style or in the first `cutoff`."""
+    """The truncation trick: scale the distance of ws [N, styles, w_dim] from `w_avg` by `psi`.
+
+    With a `cutoff`, only that many leading styles change.
+    """
     return ws.at[:, :cutoff].set(w_avg + psi * (ws[:, :cutoff] - w_avg))
 
 

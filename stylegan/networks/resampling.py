@@ -1,5 +1,6 @@
 """The [1, 3, 3, 1] low-pass filter that goes with every change of resolution."""
 
+import functools
 from collections.abc import Callable
 
 import jax
@@ -12,13 +13,26 @@ TAPS = np.array([1, 3, 3, 1]) / 8
 
 
 def pad_image(x: Array, before: int, after: int, between: int = 0) -> Array:
-    """Put zeros around the rows and columns of [N, H, W, C], and between them."""
+    """Pad the height and width of `x` [N, H, W, C] with zeros: `before` it, `after` it and `between` its pixels."""
     edges = (before, after, between)
     return lax.pad(x, jnp.zeros((), x.dtype), [(0, 0, 0), edges, edges, (0, 0, 0)])
 
 
+def block_means(x: Array, rows: int, columns: int) -> Array:
+    """Reduce [N, H, W, C] to [N, rows, columns, C], in which each pixel is the mean of an equal block of pixels.
+
+    It adds rows and then multiplies by a matrix, because a CPU is slow to reduce over an axis beside so few channels.
+    """
+    count, height, width, channels = x.shape
+    if (rows, columns) == (height, width):
+        return x
+    strips = functools.reduce(jnp.add, jnp.unstack(x.reshape(count * rows, -1, width * channels), axis=1))
+    means = np.tile(np.eye(channels, dtype=np.float32), (width // columns, 1)) * (rows * columns / (height * width))
+    return jnp.matmul(strips.reshape(-1, len(means)), means, precision="highest").reshape(count, rows, columns, -1)
+
+
 def blur_by_convolution(x: Array, padding: int) -> Array:
-    """Filter each channel after padding every side, so that a side of n pixels becomes n + 2·padding − 3."""
+    """Low-pass filter by a depthwise convolution. A side of n pixels becomes n + 2·padding − 3."""
     channels = x.shape[-1]
     kernel = jnp.broadcast_to(jnp.asarray(np.outer(TAPS, TAPS), x.dtype)[..., None, None], (4, 4, 1, channels))
     return lax.conv_general_dilated(
@@ -27,7 +41,10 @@ def blur_by_convolution(x: Array, padding: int) -> Array:
 
 
 def _its_own_transpose(blur: Blur) -> Blur:
-    """The filter is symmetric, so its transpose is itself with the complementary padding. That holds to any order."""
+    """Give `blur` a custom gradient that calls `blur` again, for derivatives of every order.
+
+    The filter is symmetric, so its transpose is the same filter with a padding of 3 − padding.
+    """
     wrapped = jax.custom_vjp(blur, nondiff_argnums=(1,))
     wrapped.defvjp(lambda x, padding: (wrapped(x, padding), None), lambda padding, _, dy: (wrapped(dy, 3 - padding),))
     return wrapped
@@ -35,7 +52,7 @@ def _its_own_transpose(blur: Blur) -> Blur:
 
 @_its_own_transpose
 def blur_by_slices(x: Array, padding: int) -> Array:
-    """The same filter as sums of shifted slices, an axis at a time. A CPU runs it far faster than a convolution."""
+    """Low-pass filter by summing shifted slices, an axis at a time. A CPU runs this far faster than a convolution."""
     x = pad_image(x, padding, padding)
     x = _weigh(x[:, :-3], x[:, 1:-2], x[:, 2:-1], x[:, 3:])
     return _weigh(x[:, :, :-3], x[:, :, 1:-2], x[:, :, 2:-1], x[:, :, 3:])
@@ -43,12 +60,12 @@ def blur_by_slices(x: Array, padding: int) -> Array:
 
 @_its_own_transpose
 def blur_in_one_pass(x: Array, padding: int) -> Array:
-    """Both axes at once. That is twice the additions, but on a GPU one kernel, into which its neighbours fuse."""
+    """Low-pass filter both axes at once. It takes twice the additions, but a GPU fuses it with nearby operations."""
     return _sixteen_taps(pad_image(x, padding, padding), stride=1)
 
 
 def blur_kernel(kernel: Array) -> Array:
-    """The kernel, three taps wider and taller, that does at once what the filter and `kernel` do in turn."""
+    """Fold the low-pass filter into `kernel`, so that one convolution does both. It grows by three taps each way."""
     size, _, *channels = kernel.shape
     blurred = blur_in_one_pass(kernel.reshape(1, size, size, -1).astype(jnp.float32), 3)
     return blurred.reshape(size + 3, size + 3, *channels).astype(kernel.dtype)
@@ -56,13 +73,13 @@ def blur_kernel(kernel: Array) -> Array:
 
 @jax.custom_vjp
 def halve_in_one_pass(x: Array) -> Array:
-    """Filter only the pixels that are kept, which are every second one."""
+    """Downsample by 2, computing the low-pass filter only at the pixels that are kept."""
     return _sixteen_taps(pad_image(x, 1, 1), stride=2)
 
 
 @jax.custom_vjp
 def double_in_one_pass(x: Array) -> Array:
-    """The transpose of halving. A new pixel mixes the old one in which it lies with the three next nearest."""
+    """Upsample by 2, as the transpose of `halve_in_one_pass`. Each new pixel mixes the four nearest old ones."""
     batch, height, width, channels = x.shape
     padded = pad_image(x, 1, 1)
     is_left = jnp.arange(2)[:, None] == 0
@@ -94,9 +111,9 @@ def _weigh(a: Array, b: Array, c: Array, d: Array) -> Array:
 
 
 def upsample_by_matrices(image: Array) -> Array:
-    """Double [N, H, W, C]: insert zeros and filter with gain 4, as one small matrix product an axis.
+    """Upsample [N, H, W, C] by 2: insert zeros and filter with gain 4, as one small matrix product for each axis.
 
-    An image has too few channels to fill a CPU's vector register, so none of the forms above suits it there.
+    This suits a CPU, where an image has too few channels to fill a vector register in the slice-based filters.
     """
 
     def doubling(size: int) -> Array:

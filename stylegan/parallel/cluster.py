@@ -1,7 +1,7 @@
 """Joining the other hosts with `jax.distributed`, and leaving them so that none waits for ever.
 
-A host that cannot go on posts a farewell in JAX's key-value store, which the others watch. They all then end their
-processes on the spot, since JAX's orderly shutdown waits for every host and some may be stuck in a sum.
+A host that cannot go on posts its message and exit status in JAX's key-value store, which the others watch. They all
+then exit at once, since JAX's orderly shutdown waits for every host, and some may be stuck in an all-reduce.
 """
 
 import contextlib
@@ -28,7 +28,7 @@ from stylegan.parallel.hosts import on_every_host
 
 _FAREWELL = "stylegan/farewell"
 _WATCH_SECONDS = 0.25
-# JAX aborts every process once the coordinator is gone, so that one stays until the others have said why they leave.
+# JAX aborts every process once the coordinator is gone, so the coordinator waits for the others to print the error.
 _LINGER_SECONDS = 2
 _LINK_ERRORS = "gloo", "nccl", "connection", "socket closed", "coordination", "unavailable"
 _leaving = threading.RLock()
@@ -37,13 +37,16 @@ _statuses: list[int] = []
 
 @contextlib.contextmanager
 def joined(settings: DistributedConfig) -> Iterator[None]:
-    """Run a block on every host. An error on one ends the process on all, with its message and its exit status."""
+    """Join the cluster for the length of a `with` block.
+
+    An error on one host ends the process on all of them, with that error's message and exit status.
+    """
     _join(settings)
     done = threading.Event()
     watcher = threading.Thread(target=_watch, args=(done,), name="cluster watcher", daemon=True)
     watcher.start()
     try:
-        on_every_host("here")  # The first exchange opens the links, which soon give up on a host that is busy.
+        on_every_host("here")  # Open the connections now, since opening them times out if a host is busy.
         yield
         on_every_host("done")
     except StyleGANError as error:
@@ -83,7 +86,7 @@ def _follow_farewell() -> None:
 
 
 def _end(status: int, message: str) -> NoReturn:
-    _leaving.acquire()  # The first thread to come here has the last word.
+    _leaving.acquire()  # Never released, so the first thread decides the message and the status.
     _statuses.append(status)
     if len(_statuses) > 1:  # A signal has interrupted that thread.
         os._exit(_statuses[0])
@@ -94,12 +97,15 @@ def _end(status: int, message: str) -> NoReturn:
 
 
 def _join(settings: DistributedConfig) -> None:
-    """Wait for all hosts on another thread, so that this one can answer a signal and keep to the time limit."""
+    """Connect this process to the other hosts with `jax.distributed`.
+
+    The waiting happens on another thread, so that this one can handle a signal and enforce the time limit.
+    """
     if xla_bridge.backends_are_initialized():
         raise InputError(
             "JAX has already started in this process. Train on several hosts before anything else uses it."
         )
-    jax.config.update("jax_enable_preemption_service", False)  # It would take SIGTERM from us.
+    jax.config.update("jax_enable_preemption_service", False)  # It would take over the SIGTERM handler.
     host, _, port = (settings.coordinator or "").rpartition(":")
     is_local = _is_loopback(host)
     if settings.rank == 0 and not settings.detect:
@@ -141,7 +147,7 @@ def _join(settings: DistributedConfig) -> None:
     if is_local:
         _keep_links_on(host)
     if jax.default_backend() == "cpu":
-        # JAX lets only the process of this number cache what it compiles, but CPU hosts cannot share a program.
+        # JAX lets only process 0 write the compilation cache, but each CPU host needs programs of its own.
         distributed.global_state.process_id = 0
 
 
@@ -153,7 +159,7 @@ def _is_loopback(host: str) -> bool:
 
 
 def _check_port(host: str, port: int) -> None:
-    """JAX crashes if it cannot listen."""
+    """Refuse a port that this host cannot listen on, since JAX would crash on it."""
     try:
         family = socket.AF_INET6 if host.startswith("[") else socket.AF_INET
         socket.create_server((host.strip("[]"), port), family=family).close()
@@ -164,7 +170,7 @@ def _check_port(host: str, port: int) -> None:
 
 
 def _keep_links_on(host: str) -> None:
-    """Processes on one machine should not listen to the network, as JAX's links between CPUs do by default."""
+    """Make the CPU collectives listen on the loopback address `host`. By default JAX listens on the network."""
     links = _jax.make_gloo_tcp_collectives(distributed.global_state.client, hostname=host.strip("[]"))
     make_client = functools.partial(xla_bridge.make_cpu_client, collectives=links)
     jax.extend.backend.register_backend_factory("cpu", make_client, priority=0, fail_quietly=False)

@@ -8,27 +8,28 @@ import jax
 import numpy as np
 
 from stylegan.parallel.hosts import host_count, host_index
+from stylegan.parallel.program_cache import remembered
 
 Tree = TypeVar("Tree")
 AXIS = "devices"
 
 
 def is_key(leaf: Any) -> bool:
-    """Whether `leaf` is a typed PRNG key, which NumPy cannot hold, or the shape of one."""
+    """Whether `leaf` is a typed PRNG key, or a `ShapeDtypeStruct` of one. NumPy cannot hold such a key."""
     is_jax = isinstance(leaf, jax.Array | jax.ShapeDtypeStruct)
     return is_jax and jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
 
 
 @functools.cache
 def _one_row_each(devices: tuple[Any, ...]) -> jax.NamedSharding:
-    """Cached, because a restore replicates hundreds of leaves one by one."""
+    """The sharding that splits an array's first axis across `devices`. Cached, as a restore needs it for every leaf."""
     return jax.NamedSharding(jax.sharding.Mesh(np.array(devices), (AXIS,)), jax.P(AXIS))
 
 
 def replicate(tree: Tree, *, copy: bool = True) -> Tree:
-    """Copy every leaf to each local device, behind a new leading axis.
+    """Copy every leaf to each local device, adding a leading device axis.
 
-    Without `copy`, a lone CPU device may take over the leaves' memory, which the caller must then leave alone.
+    With `copy=False` and a single CPU device, the result may share the leaves' memory, so do not use them afterward.
     """
     devices = jax.local_devices()
     sharding = _one_row_each(tuple(devices))
@@ -45,7 +46,7 @@ def replicate(tree: Tree, *, copy: bool = True) -> Tree:
 
 
 def has_device_axis(leaf: Any) -> bool:
-    """Whether `leaf` lies one row a device, as `replicate` and `pmap` leave it."""
+    """Whether `leaf` has a leading axis with one row on each device, as the results of `replicate` and `pmap` do."""
     if not isinstance(leaf, jax.Array) or not isinstance(leaf.sharding, jax.NamedSharding):
         return False
     spec = leaf.sharding.spec
@@ -72,24 +73,29 @@ def on_devices(
     function: Callable[..., Any], donate: tuple[int, ...] = (), deterministic: bool = False
 ) -> Callable[..., Any]:
     """Compile `function` to run once on each device. Its arguments and results have a device axis."""
-    if not deterministic or host_count() > 1:  # Hosts start JAX themselves, and have given it the flag.
-        return jax.pmap(function, axis_name=AXIS, donate_argnums=donate)
-    # As an option of the program, it holds where JAX started before the run did, as in a notebook.
+    if not deterministic or host_count() > 1:  # On several hosts, the flag was set before JAX started.
+        return remembered(jax.pmap(function, axis_name=AXIS, donate_argnums=donate), function, AXIS, donate)
+    # A compiler option works even if JAX started before the run did, as in a notebook.
     rows, options = _one_row_each(tuple(jax.local_devices())), {"xla_gpu_deterministic_ops": True}
     mapped = jax.pmap(function, axis_name=AXIS)
-    return jax.jit(mapped, in_shardings=rows, out_shardings=rows, donate_argnums=donate, compiler_options=options)
+    program = jax.jit(mapped, in_shardings=rows, out_shardings=rows, donate_argnums=donate, compiler_options=options)
+    return remembered(program, function, AXIS, donate, options)
 
 
 def on_one_device(function: Callable[..., Any], device: Any, donate: tuple[int, ...] = ()) -> Callable[..., Any]:
-    """The same for `device` alone, which need not be among JAX's default ones. There is no device axis."""
+    """Compile `function` for `device` alone, which may be of another platform. Its arguments have no device axis."""
     mesh = jax.sharding.Mesh(np.array([device]), (AXIS,))
     mapped = jax.shard_map(function, mesh=mesh, in_specs=jax.P(), out_specs=jax.P(), check_vma=False)
     return jax.jit(mapped, in_shardings=jax.NamedSharding(mesh, jax.P()), donate_argnums=donate)
 
 
-def on_local_devices(function: Callable[..., Any]) -> Callable[..., Any]:
-    """The same for this host's devices alone, so that no other host has to take part."""
-    return jax.pmap(function, devices=jax.local_devices())
+def on_local_devices(function: Callable[..., Any], *, remember: bool = False) -> Callable[..., Any]:
+    """Compile `function` to run once on each of this host's devices, so that no other host has to take part.
+
+    With `remember`, a later command need not trace it again, as is always so with `on_devices`.
+    """
+    program = jax.pmap(function, devices=jax.local_devices())
+    return remembered(program, function) if remember else program
 
 
 def device_count() -> int:
@@ -101,7 +107,7 @@ def local_device_count() -> int:
 
 
 def shard(tree: Tree, steps: int = 1) -> Tree:
-    """Deal [N, ...] host arrays out as [devices, steps, size, ...]. An accumulation step takes a contiguous run."""
+    """Reshape [N, ...] host arrays to [devices, steps, size, ...]. Each accumulation step gets consecutive samples."""
     devices = jax.local_device_count()
 
     def deal(leaf: np.ndarray) -> np.ndarray:
@@ -117,7 +123,7 @@ def host_indices(steps: int, size: int) -> np.ndarray:
 
 
 def sample_indices(steps: int, size: int) -> jax.Array:
-    """Inside `on_devices`: [steps, size], the indices in the global batch of the samples that `shard` deals here."""
+    """Inside `on_devices`: the indices in the global batch of this device's samples, as [steps, size]."""
     return jax.numpy.arange(steps * device_count() * size).reshape(steps, -1, size)[:, jax.lax.axis_index(AXIS)]
 
 
@@ -127,10 +133,10 @@ def total(tree: Tree) -> Tree:
 
 
 def gather(x: jax.Array) -> jax.Array:
-    """Inside `on_devices`: every device's rows, in the order of the devices."""
+    """Inside `on_devices`: concatenate `x` from all devices along its first axis, in the order of the devices."""
     return jax.lax.all_gather(x, AXIS, tiled=True)
 
 
 def own_part(x: jax.Array) -> jax.Array:
-    """Inside `on_devices`: this device's rows of what `gather` gave."""
+    """Inside `on_devices`: this device's rows of an array that holds the rows of all devices, as from `gather`."""
     return x.reshape(device_count(), -1, *x.shape[1:])[jax.lax.axis_index(AXIS)]

@@ -1,4 +1,4 @@
-"""What hosts tell each other. With one host each function returns at once.
+"""Exchanging values between hosts. With one host, each function returns at once.
 
 Every host must make the same calls in the same order, since each call waits for all of them.
 """
@@ -29,7 +29,7 @@ def is_main_process() -> bool:
 
 
 def first_host_only(action: Callable[Arguments, None]) -> Callable[Arguments, None]:
-    """Make `action` do nothing on the other hosts. They do not wait for it."""
+    """Decorate `action` so that it runs on host 0 and does nothing on the others, which do not wait for it."""
 
     @functools.wraps(action)
     def guarded(*arguments: Arguments.args, **named: Arguments.kwargs) -> None:
@@ -40,12 +40,15 @@ def first_host_only(action: Callable[Arguments, None]) -> Callable[Arguments, No
 
 
 def host_share(count: int) -> range:
-    """This host's run of `count` items. Two hosts' runs differ in length by one at most."""
+    """This host's consecutive part of `count` items. The hosts' parts differ in length by one at most."""
     return range(count * host_index() // host_count(), count * (host_index() + 1) // host_count())
 
 
 def join_hosts(rows: np.ndarray) -> np.ndarray:
-    """Every host's rows, in the order of the hosts. They may differ in number, but not in shape or type."""
+    """Concatenate every host's `rows`, in host order.
+
+    Hosts may have different numbers of rows, but all rows must have the same shape and dtype.
+    """
     if host_count() == 1:
         return rows
     parts = _all_bytes(rows.tobytes())
@@ -53,20 +56,20 @@ def join_hosts(rows: np.ndarray) -> np.ndarray:
 
 
 def on_every_host(value: Any) -> list[Any]:
-    """What each host gave for `value`, which is anything that JSON holds."""
+    """Gather `value` from every host into a list, in host order. It must be serialisable as JSON."""
     if host_count() == 1:
         return [value]
     return [json.loads(part) for part in _all_bytes(json.dumps(value).encode())]
 
 
 def on_first_host(function: Callable[[], Any]) -> Any:
-    """Call `function` on host 0 alone, and give every host its result, which is anything that JSON holds."""
+    """Call `function` on host 0 alone, and return its result on every host. The result must be serialisable as JSON."""
     return on_every_host(function() if is_main_process() else None)[0]
 
 
 def _all_bytes(content: bytes) -> list[bytes]:
     lengths = multihost_utils.process_allgather(np.array([len(content)], np.uint32), tiled=True).tolist()
-    # Each size of message is a program to compile, so there are few sizes.
+    # Each message size compiles a new program, so pad to a power of two.
     padded = content.ljust(max(1 << max(lengths).bit_length(), 2**13), b"\0")
     rows = multihost_utils.process_allgather(np.frombuffer(padded, np.uint8))
     return [row[:length].tobytes() for row, length in zip(rows, lengths, strict=True)]

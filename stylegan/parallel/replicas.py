@@ -1,4 +1,4 @@
-"""Making the replicas of a state equal on all hosts, and seeing that they still are."""
+"""Broadcasting a replicated state to all hosts, and checking that its replicas are still equal."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -13,7 +13,7 @@ from stylegan.parallel.hosts import host_count, on_every_host
 
 
 def from_first_host(tree: Tree) -> Tree:
-    """Host 0's replicated tree of 32-bit arrays, in place of each host's own."""
+    """Broadcast host 0's tree to every host. Its leaves must be replicated 32-bit arrays."""
     return tree if host_count() == 1 else on_devices(_from_first_device, donate=(0,))(tree)
 
 
@@ -25,7 +25,7 @@ def _from_first_device(tree: Tree) -> Tree:
 
 
 def drifted(entries: Mapping[str, Any], *, between_hosts: bool = False) -> list[str]:
-    """The entries whose replicas are not all the same on this host's devices, or `between_hosts` on all devices."""
+    """The entries whose replicas differ among this host's devices, or with `between_hosts` among all devices."""
     if (host_count() if between_hosts else jax.local_device_count()) == 1:
         return []
     evidence = {name: _evidence(entry) for name, entry in entries.items()}
@@ -37,7 +37,7 @@ def drifted(entries: Mapping[str, Any], *, between_hosts: bool = False) -> list[
 
 
 def _evidence(tree: Any) -> list[jax.Array]:
-    """What the host reads of each replicated leaf: its memory on a CPU, and from an accelerator only a checksum."""
+    """The arrays to hash when comparing replicas: each replicated leaf on a CPU, or its checksums on an accelerator."""
     replicated = filter(has_device_axis, jax.tree.leaves(tree))
     leaves = (jax.random.key_data(leaf) if is_key(leaf) else leaf for leaf in replicated)
     return [leaf if _is_in_host_memory(leaf) else _checksums(leaf) for leaf in leaves]
@@ -49,7 +49,10 @@ def _is_in_host_memory(leaf: jax.Array) -> bool:
 
 @jax.jit
 def _checksums(leaf: jax.Array) -> jax.Array:
-    """One number a replica. Each word is mixed with its place, one to one, so any single changed word shows."""
+    """One checksum for each replica of `leaf`.
+
+    Each word is hashed with its index by a bijection, so changing any single word changes the checksum.
+    """
     words = leaf.reshape(len(leaf), -1).view(f"uint{8 * min(leaf.dtype.itemsize, 4)}").astype(jnp.uint32)
     mixed = words + jnp.arange(words.shape[1], dtype=jnp.uint32) * np.uint32(0x9E3779B9)
     for shift, factor in ((16, 0x85EBCA6B), (13, 0xC2B2AE35), (16, 1)):  # MurmurHash3's finaliser

@@ -1,5 +1,6 @@
 """Telling the user how a run is going.
 
-The trainer talks to `run_logger` and `display`. The logger writes `history` and `events`, asks `health` for warnings,
-keeps the `report` current, and feeds each `tracker` in a process of its own.
+The trainer calls `run_logger`, which writes the metrics (`history`) and `events`, gets warnings from `health`, keeps
+the `report` current, and feeds wandb and TensorBoard (`tracker`). `display` draws the progress bar, `variety` measures
+a preview's samples, and `comparison` makes the page of `stylegan compare`.
 """

@@ -44,7 +44,7 @@ class Display:
             console.print(f"{self._position()}  {self._figures}  {self._time_left}")
 
     def __rich__(self) -> Group:
-        """The figures have a line of their own, since beside the bar they would fill 80 columns."""
+        """Render the progress bar, with the speed and losses below it, since both would not fit in 80 columns."""
         line = Table.grid(padding=(0, 2), expand=True)
         for ratio in (None, 1, None):
             line.add_column(ratio=ratio, no_wrap=True)

@@ -1,26 +1,32 @@
-"""`events.jsonl`: what a run remembers beside its metrics."""
+"""`events.jsonl`: what happened in a run, other than its metrics. Each line is an object with a `kind` and a `step`."""
 
 import datetime
 import json
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Literal
 
 from stylegan.tracking.lines import Lines
 
-# A start has a `save` once it first saves, and a `stop` unless it is killed.
-Kind = Literal["start", "save", "stop", "change", "warning", "diversity"]
+# There is a `diversity` event for each preview, with the fields of `Variety`.
+Kind = Literal["start", "save", "stop", "change", "warning", "diversity", "diverged"]
 Event = dict[str, Any]
+# Each launch of the trainer adds a `start`, a `save` at its first checkpoint, and a `stop` unless it is killed.
 _OF_A_START = "start", "save", "stop"
 
 
 class Events(Lines):
-    """The file only grows. A start at some step withdraws what was observed, or changed, from that step on."""
+    """A run's append-only log of events.
 
-    def __init__(self, path: Path) -> None:
-        super().__init__(path)
-        self._is_torn = False
+    When the run resumes from a step, the warnings, changes and measurements after that step are obsolete. They stay in
+    the file, but `of` leaves them out. Starts, saves and stops are never left out.
+    """
+
+    def __init__(self, path: Path, check_folder: Callable[[], None] = lambda: None) -> None:
+        super().__init__(path, check_folder)
+        self._is_torn = False  # A kill has left the last line unfinished.
         self._of_starts: list[Event] = []
-        self._observed: list[Event] = []  # in the order of their steps
+        self._observed: list[Event] = []  # all other kinds, in the order of their steps
 
     def load(self) -> None:
         content = self.content()
@@ -39,19 +45,21 @@ class Events(Lines):
         self.write(line)
 
     def of(self, kind: Kind) -> list[Event]:
+        """The events of one kind, oldest first, without those that a resume from an earlier step made obsolete."""
         events = self._of_starts if kind in _OF_A_START else self._observed
         return [event for event in events.copy() if event["kind"] == kind]
 
-    def run_id(self) -> str | None:
-        return next(filter(None, (start.get("run_id") for start in self.of("start")[::-1])), None)
+    def diverged(self) -> Event | None:
+        """The run's latest `diverged` event. None if there is none, or if a later preview was healthy.
 
-    def has_never_saved(self) -> bool:
-        """Whether that is certain. Version 0.1.0 recorded no saves, and its starts have no `format`."""
-        starts = self.of("start")
-        return bool(starts) and all("format" in start for start in starts) and not self.of("save")
+        The event has the `cause`, the last `healthy_step` and the `message` that was printed. It also says how to
+        recover: `go_back_to` is the step to return to, and `values` are the config values to set.
+        """
+        recovered = max((event["step"] for event in self.of("diversity") if event.get("healthy")), default=-1)
+        return next((event for event in self.of("diverged")[::-1] if event["step"] >= recovered), None)
 
     def fruitless_starts(self, step: int) -> int:
-        """How many starts in a row, up to now, began at `step` and were killed."""
+        """Count the latest consecutive launches of the trainer that began at `step` and were killed."""
         count = 0
         for event in reversed(self._of_starts):
             if event["kind"] == "stop" or (event["kind"] == "start" and event["step"] != step):
@@ -66,7 +74,10 @@ class Events(Lines):
 
 
 def _comes_after(event: Event, step: int) -> bool:
-    """A change takes effect after its step, and so a checkpoint of that step knows nothing of it."""
+    """Whether the event happened after the checkpoint of `step` was saved.
+
+    A config change recorded at `step` itself did, because it first applies to the next step.
+    """
     return event["step"] + (event["kind"] == "change") > step
 
 

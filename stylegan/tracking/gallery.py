@@ -1,38 +1,36 @@
-"""The pictures of `samples/`, few and small enough to embed in a page."""
+"""Choosing previews from a run's `samples/` folder, and encoding them small enough to embed in a page."""
 
 import base64
 import io
-import re
 from collections.abc import Collection
-from pathlib import Path
 
 from PIL import Image
+
+from stylegan.run_files import RunFiles
 
 MOST_PREVIEWS = 24
 _MOST_PIXELS_A_SIDE = 768
 _MOST_BYTES_OF_PNG = 200_000
-_PREVIEW = re.compile(r"step([0-9]+)\.png")
 
 
 class Gallery:
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
+    def __init__(self, files: RunFiles) -> None:
+        self._files, self._folder = files, files.samples
         self._encoded: dict[tuple[str, int], str] = {}  # By name and time of change.
 
     def previews(self, last_step: int, wanted: Collection[int] = ()) -> dict[int, str]:
-        """File names by step, in order: those of the `wanted` steps, and a spread of the ones before them.
+        """Choose a limited number of previews to show, and return their file names by step.
 
-        Any after `last_step` are left from a killed start.
+        The steps in `wanted` take priority, and earlier previews fill the remaining places. Previews after `last_step`
+        are left out. They come from a launch that was killed, and will be drawn again.
         """
-        names = [path.name for path in self._folder.iterdir()] if self._folder.is_dir() else []
-        found = sorted((int(match[1]), match[0]) for match in map(_PREVIEW.fullmatch, names) if match)
-        found = [(step, name) for step, name in found if step <= last_step]
+        found = [(step, path.name) for step, path in self._files.previews().items() if step <= last_step]
         chosen = _spread([each for each in found if each[0] in wanted], MOST_PREVIEWS - 2)
         earlier = [each for each in found if not chosen or each < chosen[0]]
         return dict(_spread(earlier, MOST_PREVIEWS - len(chosen)) + chosen)
 
     def embed(self, names: list[str]) -> dict[str, str]:
-        """A data URL for each of those files that can be read. Only these stay in memory for the next call."""
+        """Encode the named previews as data URLs, skipping unreadable ones. Only these stay cached afterward."""
         encoded = {}
         for name in names:
             try:
@@ -47,7 +45,7 @@ class Gallery:
 def _spread(previews: list[tuple[int, str]], most: int) -> list[tuple[int, str]]:
     stride = 1
     while len(previews[:-1:stride]) >= most:
-        stride *= 2  # Doubling chooses among those chosen before, which are already encoded.
+        stride *= 2  # Doubling keeps a subset of the earlier choice, which is already encoded.
     return previews[:-1:stride] + previews[-1:]
 
 

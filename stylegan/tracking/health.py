@@ -1,4 +1,4 @@
-"""Signs that a run is going wrong, in plain words. The thresholds are rules of thumb, set to stay quiet in doubt."""
+"""Warnings that a run may be going wrong, each with advice. The thresholds are rules of thumb, and stop nothing."""
 
 import collections
 import dataclasses
@@ -7,10 +7,10 @@ import math
 import statistics
 from collections.abc import Iterable, Sequence
 
-import numpy as np
-
 from stylegan.config import Config
-from stylegan.tracking.history import SCORES, Row
+from stylegan.config.metrics import ERROR, higher_is_better, is_score, score_of
+from stylegan.tracking.events import Event
+from stylegan.tracking.history import Row
 
 WARM_UP_STEPS = 1000  # Until then, a healthy run can show any of these signs.
 WINDOW_STEPS = 500
@@ -22,8 +22,8 @@ _LOW_DIVERSITY = 0.2
 _STEPS_TO_DIVERSIFY = 5000
 _WORSENINGS = 3
 _WORSE_SHARE = 0.1
-_NOISE = {"fid": 0.5, "kid": 0.002, "precision": 0.03, "recall": 0.03}
-_QUIET_STEPS = 5000
+_QUIET_STEPS = 5000  # The least time between two warnings on one topic.
+_AGAINST_COLLAPSE = "return to an earlier checkpoint with --go-back-to, and raise train.r1_gamma or lower train.lr"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,12 +33,12 @@ class Concern:
 
 
 class Health:
-    """Each check returns a concern, unless all is well or its topic was raised not long ago.
+    """Checks a run's metrics, scores and previews. Each check returns the warnings that have not been given lately.
 
     Args:
-        rows: The run's latest rows, from before this start.
-        raised: The step at which each topic was last raised.
-        loss_at_chance: That of a discriminator that guesses.
+        rows: The run's latest rows of metrics, from before this launch of the trainer.
+        raised: For each topic, the step of its latest warning.
+        loss_at_chance: The loss of a discriminator that only guesses.
     """
 
     def __init__(
@@ -54,28 +54,16 @@ class Health:
         return self._due(int(row["step"]), discriminator=self._discriminator_has_won(), p=self._p_stays_high())
 
     def check_scores(self, rows: Sequence[Row]) -> list[Concern]:
-        """`rows` are all the run's evaluations, in order."""
+        """Return a warning if a score keeps getting worse. `rows` are all the run's evaluations, in order."""
         chosen = self._config.eval.best or self._config.eval.scores[0]
-        # Precision often falls in a healthy run while recall rises, so it counts only as the chosen score.
-        names = [name for name in rows[-1] if name.startswith(SCORES)]
-        names = [name for name in names if chosen == "precision" or not name.startswith("precision/")]
+        names = [name for name in rows[-1] if is_score(name)]
+        names = [name for name in names if not score_of(name).may_worsen or score_of(name).name == chosen]
         messages = (_worsening(name, [row for row in rows if name in row]) for name in names)
         return self._due(int(rows[-1]["step"]), score=next(filter(None, messages), None))
 
-    def check_diversity(self, ratios: dict[int, float]) -> list[Concern]:
-        """`ratios` are the `diversity` of all the run's previews, by step."""
-        settled = [ratio for step, ratio in sorted(ratios.items()) if step >= WARM_UP_STEPS]
-        if len(settled) < 2 or max(settled[-2:]) >= _LOW_DIVERSITY:
-            return []
-        has_fallen = max(settled) >= 2 * _LOW_DIVERSITY
-        if not has_fallen and max(ratios) < _STEPS_TO_DIVERSIFY:
-            return []
-        message = (
-            f"The samples look alike: each is only {settled[-1]:.0%} as far from its nearest neighbour as the real "
-            "images are. The generator may be collapsing to a few pictures. If the previews agree, return to an "
-            "earlier checkpoint with --go-back-to, and raise train.r1_gamma or lower train.lr."
-        )
-        return self._due(max(ratios), diversity=message)
+    def check_previews(self, previews: Sequence[Event]) -> list[Concern]:
+        """Return warnings of similar samples or collapsed classes. `previews` are all `diversity` events, in order."""
+        return self._due(previews[-1]["step"], diversity=_look_alike(previews), classes=_collapsed_classes(previews))
 
     def _discriminator_has_won(self) -> str | None:
         losses = self._recent("loss/D")
@@ -113,15 +101,12 @@ class Health:
         return concerns
 
 
-def higher_is_better(score: str) -> bool:
-    return score.startswith(("precision/", "recall/"))
-
-
 def _worsening(name: str, rows: Sequence[Row]) -> str | None:
     sign = -1 if higher_is_better(name) else 1
     costs = [sign * row[name] for row in rows[-_WORSENINGS - 1 :]]
     is_steady = len(costs) > _WORSENINGS and all(before < after for before, after in itertools.pairwise(costs))
-    if not is_steady or costs[-1] - costs[0] <= max(_WORSE_SHARE * abs(costs[0]), _NOISE[name.split("/")[0]]):
+    noise = max(_WORSE_SHARE * abs(costs[0]), score_of(name).noise, 2 * rows[-1].get(name + ERROR, 0))
+    if not is_steady or costs[-1] - costs[0] <= noise:
         return None
     best = min(rows, key=lambda row: sign * row[name])
     return (
@@ -131,35 +116,25 @@ def _worsening(name: str, rows: Sequence[Row]) -> str | None:
     )
 
 
-def diversity(fakes: np.ndarray, reals: np.ndarray) -> float | None:
-    """How far a fake is from the nearest other fake, as a share of the same among reals. Both are uint8 [N, H, W, C].
-
-    Nearest neighbours show a collapse to one picture a class, which the mean over all pairs would hide.
-    None where there are too few different images to tell.
-    """
-    distinct_reals = np.unique(_coarse(reals), axis=0)  # A grid repeats the images of a small data set.
-    if len(fakes) < 2 or len(distinct_reals) < 2:
+def _look_alike(previews: Sequence[Event]) -> str | None:
+    ratios = [each["ratio"] for each in previews if each["step"] >= WARM_UP_STEPS and each.get("ratio") is not None]
+    if len(ratios) < 2 or max(ratios[-2:]) >= _LOW_DIVERSITY:
         return None
-    return _typical_gap(_coarse(fakes)) / _typical_gap(distinct_reals)
+    has_fallen = max(ratios) >= 2 * _LOW_DIVERSITY
+    if not has_fallen and previews[-1]["step"] < _STEPS_TO_DIVERSIFY:
+        return None
+    return (
+        f"The samples look alike: each is only {ratios[-1]:.0%} as far from its nearest neighbour as the real images "
+        f"are. The generator may be collapsing to a few pictures. If the previews agree, {_AGAINST_COLLAPSE}."
+    )
 
 
-def spread(fakes: np.ndarray, reals: np.ndarray) -> float:
-    """How far the fakes are from their mean, as a share of the same among reals.
+def _collapsed_classes(previews: Sequence[Event]) -> str | None:
+    """A warning that names the classes that were collapsed in both of the last two previews, or None.
 
-    Unlike `diversity`, it stays near 1 for a generator that has learnt the few images of a small data set by heart.
+    It is for a collapse of fewer than half the classes, since half or more stops the run.
     """
-    of_fakes, of_reals = (np.sqrt(_coarse(pixels).var(axis=0).sum()) for pixels in (fakes, reals))
-    return float(of_fakes / of_reals)
-
-
-def _coarse(pixels: np.ndarray) -> np.ndarray:
-    """[N, features]: means of 8 × 8 regions, so that the generator's pixel noise does not pass for variety."""
-    pixels = pixels[:, :: max(pixels.shape[1] // 64, 1), :: max(pixels.shape[2] // 64, 1)].astype(np.float32)
-    for axis in (1, 2):
-        regions = np.array_split(pixels, min(8, pixels.shape[axis]), axis)
-        pixels = np.stack([region.mean(axis) for region in regions], axis)
-    return pixels.reshape(len(pixels), -1)
-
-
-def _typical_gap(points: np.ndarray) -> float:
-    return float(np.median([np.partition(np.linalg.norm(points - point, axis=1), 1)[1] for point in points]))
+    before = previews[-2].get("collapsed_classes", ()) if len(previews) > 1 else ()
+    if not (names := [name for name in previews[-1].get("collapsed_classes", ()) if name in before]):
+        return None
+    return f"The samples of {', '.join(names)} have collapsed. To undo that, {_AGAINST_COLLAPSE}."

@@ -1,4 +1,4 @@
-"""`metrics.jsonl`: an object a line, each logged step once and in order. It may be too long to parse whole."""
+"""`metrics.jsonl`: one JSON object for each logged step, in order. It can be long, so readers parse only a part."""
 
 import io
 import itertools
@@ -8,18 +8,19 @@ import shutil
 from collections.abc import Iterable, Iterator
 from typing import BinaryIO
 
+from stylegan.config.metrics import PREFIXES, higher_is_better, is_score
 from stylegan.io.atomic import replacing
 from stylegan.tracking.lines import Lines
 
 Row = dict[str, float]
 
-SCORES = "fid/", "kid/", "precision/", "recall/"
 _BLOCK_BYTES = 1 << 18
 
 
 class History(Lines):
     def continue_from(self, step: int) -> None:
-        """Drop the rows after `step`, which will be written again, and a line that a kill tore."""
+        """For a resume: drop the rows after `step`, which will be written again, and any line left unfinished."""
+        self.check_folder()
         if self._backlog:
             content = self.content()
             self.become(content[: _length_up_to(step, io.BytesIO(content))])
@@ -35,14 +36,14 @@ class History(Lines):
         self.write(json.dumps(row, allow_nan=False).encode() + b"\n")
 
     def amend(self, step: int, scores: Row) -> None:
-        """Add to the last row if it is that of `step`, and otherwise begin that row."""
+        """Add scores to the last row if that row is for `step`. Otherwise append a new row with them."""
         self.write(b"")
         with self._reading() as file:
             start, _, last = next(_from_the_end(file), (0, 0, {}))
         if last.get("step") != step:
             self.append({"step": step, **scores})
         elif last | scores != last:
-            # On a copy, because a kill can cut even a single write short, and this row would not be written again.
+            # Edit a copy: a kill could tear the row, and a resume from this step would not write it again.
             with replacing(self.path, durable=True) as partial:
                 shutil.copyfile(self.path, partial)
                 os.truncate(partial, start)
@@ -53,7 +54,7 @@ class History(Lines):
             return [row for *_, row in itertools.islice(_from_the_end(file), count)][::-1]
 
     def sample(self, count: int) -> list[Row]:
-        """About `count` rows, evenly spread from the first to the last, or all where there are no more than that."""
+        """About `count` rows, evenly spaced through the file. If it has no more than `count`, all of them."""
         with self._reading() as file:
             lines = list(itertools.islice(file, count + 1))
             if len(lines) > count:
@@ -67,7 +68,7 @@ class History(Lines):
     def scored(self) -> list[Row]:
         """The rows that hold evaluation scores."""
         rows: list[Row] = []
-        marks = [score.encode() for score in SCORES]
+        marks = [f'"{prefix}'.encode() for prefix in PREFIXES]
         with self._reading() as file:
             while block := file.read(_BLOCK_BYTES) + file.readline():
                 starts = {block.rfind(b"\n", 0, place) + 1 for mark in marks for place in _places(mark, block)}
@@ -75,10 +76,15 @@ class History(Lines):
         return rows
 
 
-def score_at(scored: Iterable[Row], step: int | None) -> str:
-    """The first score of a step, as in `fid 12.5`. Empty if it has none."""
-    scores = (each for row in scored if row["step"] == step for each in row.items() if each[0].startswith(SCORES))
-    return next((f"{name.partition('/')[0]} {value:.4g}" for name, value in scores), "")
+def score_names(rows: Iterable[Row]) -> list[str]:
+    """The full names of the scores in the rows, in the order in which they first appear."""
+    return list(dict.fromkeys(name for row in rows for name in row if is_score(name)))
+
+
+def best_row(scored: Iterable[Row], name: str) -> Row | None:
+    """The row with the best value of the score `name`, the earliest in a tie. None if no row has that score."""
+    choose = max if higher_is_better(name) else min
+    return choose((row for row in scored if name in row), key=lambda row: row[name], default=None)
 
 
 def _length_up_to(step: int, file: BinaryIO) -> int:
@@ -86,7 +92,7 @@ def _length_up_to(step: int, file: BinaryIO) -> int:
 
 
 def _from_the_end(file: BinaryIO) -> Iterator[tuple[int, int, Row]]:
-    """Each whole row, last first, after the offsets at which its text starts and ends."""
+    """Yield (start offset, end offset, row) for each complete row, from the last to the first."""
     position, head = file.seek(0, os.SEEK_END), b""
     while position:
         size = min(position, _BLOCK_BYTES)

@@ -1,22 +1,29 @@
-"""A file of lines that only grows, and that loses none of them to a disk which is full for a while."""
+"""An append-only text file that loses no line when the disk is full for a while."""
 
 import contextlib
 import io
 import os
 import threading
+from collections.abc import Callable
 from pathlib import Path
 from typing import BinaryIO
 
+from stylegan.io.atomic import sync_file
+
 
 class Lines:
-    """What could not be written waits in memory, and goes first at the next try."""
+    """An append-only text file. Lines that could not be written stay in memory, and the next `write` retries them.
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    `check_folder` is called before every change to the file. It raises if the folder is no longer this run's.
+    """
+
+    def __init__(self, path: Path, check_folder: Callable[[], None] = lambda: None) -> None:
+        self.path, self.check_folder = path, check_folder
         self._backlog = bytearray()
-        self._lock = threading.RLock()  # `content` is asked for by another thread.
+        self._lock = threading.RLock()  # The thread that uploads to checkpoint.dir reads `content`.
 
     def write(self, content: bytes) -> None:
+        self.check_folder()
         with self._lock:
             self._backlog += content
             if not self._backlog:
@@ -37,7 +44,11 @@ class Lines:
             return file.read() + self._backlog
 
     def become(self, content: bytes) -> None:
-        """Keep as much of the file as `content` begins with. The next `write` adds the rest."""
+        """Replace the file's content with `content`.
+
+        The file is cut at its first line that differs, and the next `write` appends the rest of `content`.
+        """
+        self.check_folder()
         with self._lock:
             self._backlog.clear()
             kept = 0
@@ -51,11 +62,11 @@ class Lines:
             self._backlog += content[kept:]
 
     def sync(self) -> None:
-        """Make the lines so far last through a power cut."""
+        """Flush all lines to the drive, so that they survive a power cut."""
         self.write(b"")
         if self.path.is_file():
             with self.path.open("ab") as file:
-                os.fsync(file.fileno())
+                sync_file(file.fileno())
 
     def _reading(self) -> BinaryIO:
         return self.path.open("rb") if self.path.is_file() else io.BytesIO()

@@ -1,50 +1,42 @@
-"""All that a run writes down about itself. Nothing here ends the run, or keeps it waiting for long."""
+"""Writes a run's metrics, events and report, and feeds its trackers. A failure here never ends the run."""
 
 import contextlib
 import logging
 import math
-import secrets
 import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, Self
 
-import numpy as np
-
 from stylegan.config import Config
-from stylegan.errors import TRY_AGAIN, InputError
+from stylegan.errors import TRY_AGAIN, FolderLostError
+from stylegan.run_files import RunFiles
 from stylegan.tracking.events import Events, Kind
-from stylegan.tracking.health import LOGISTIC_AT_CHANCE, WINDOW_STEPS, Concern, Health, diversity, spread
+from stylegan.tracking.health import LOGISTIC_AT_CHANCE, WINDOW_STEPS, Concern, Health
 from stylegan.tracking.history import History, Row
+from stylegan.tracking.privacy import without_secrets
 from stylegan.tracking.report import Report, Status
 from stylegan.tracking.subprocess_tracker import SubprocessTracker
 from stylegan.tracking.tensorboard_tracker import TensorBoardTracker
 from stylegan.tracking.throttled_worker import ThrottledWorker
-from stylegan.tracking.tracker import Start, Tracker
-from stylegan.tracking.wandb_tracker import WandbTracker, is_logged_in, mode_of
+from stylegan.tracking.tracker import Start, Tracker, is_sent
+from stylegan.tracking.variety import Variety
+from stylegan.tracking.wandb_tracker import WandbTracker, mode_of
 
 log = logging.getLogger(__name__)
 
-_EVENTS_FORMAT = 2
 _OPENING_SECONDS = 10.0
 _CLOSING_SECONDS_WHEN_STOPPED = 2.0
 _CLOSING_SECONDS_WHEN_FINISHED = 10.0
 
 
-def check_trackers(config: Config) -> None:
-    """Raise InputError for a tracker that could not start. This writes nothing, asks nothing and stays offline."""
-    if mode_of(config.log.wandb) == "online" and not is_logged_in():
-        raise InputError(
-            "log.wandb is online, but nobody is logged in to wandb. Run `wandb login`, set WANDB_API_KEY, or set "
-            "log.wandb to offline."
-        )
-
-
 class RunLogger:
-    """One start of a run, as a context manager. The history must already end at `step`, and the events be loaded.
+    """A context manager that logs a run's metrics, events and previews during one launch of the trainer.
+
+    `history` must already end at `step`, and `events` must be loaded.
 
     Args:
-        run_id: The one in the checkpoint, if there is one. Otherwise that of the folder's last start, or a new one.
+        run_id: The run's id, which is also its id in wandb.
         parent: The run or network that this one branched off, if it did.
     """
 
@@ -57,27 +49,28 @@ class RunLogger:
         step: int,
         last_step: int,
         class_names: Sequence[str] | None,
-        run_id: str | None,
+        run_id: str,
         parent: dict[str, Any] | None = None,
         loss_at_chance: float = LOGISTIC_AT_CHANCE,
     ) -> None:
-        self._config, self._folder = config, Path(config.run_dir).absolute()
+        self._config, self._files = config, RunFiles(Path(config.run_dir).absolute())
         self._step, self._last_step, self._is_open = step, last_step, True
         self._history, self._events = history, events
         self._parent, self._has_saved = parent, False
         self.exit_status: int | None = None  # Unless this is set, a run that is not finished counts as preempted.
         self._settings = config.model_dump(mode="json")
-        self._report = Report(self._folder, self._settings, list(class_names or ()))
+        best = config.eval.best or config.eval.scores[0]
+        self._report = Report(self._files, self._settings, list(class_names or ()), best)
         self._worker = ThrottledWorker(self._write_report)
         self._chance, self._health = loss_at_chance, Health(config, [], {}, loss_at_chance)
         self._scored: list[Row] = []
         self._trackers: dict[str, SubprocessTracker] = {}
         self._failures: dict[str, str] = {}  # The cause, by task.
-        self.run_id: str = run_id or events.run_id() or secrets.token_hex(6)
+        self.run_id = run_id
 
     def __enter__(self) -> Self:
         parent = {"parent": self._parent} if self._parent else {}
-        self._add("start", self._step, last_step=self._last_step, run_id=self.run_id, format=_EVENTS_FORMAT, **parent)
+        self._add("start", self._step, last_step=self._last_step, run_id=self.run_id, **parent)
         with self._sparing_the_run("read metrics.jsonl"):
             raised = {warning["topic"]: warning["step"] for warning in self._events.of("warning")}
             self._health = Health(self._config, self._history.last(WINDOW_STEPS), raised, self._chance)
@@ -114,7 +107,7 @@ class RunLogger:
         self._reach(step)
 
     def amend(self, step: int, scores: Row) -> None:
-        """Add evaluation scores to the row of `step`, which is the last one. Doing so twice changes nothing."""
+        """Add evaluation scores to the metrics row of `step`, the latest step. Repeating the call is harmless."""
         scores = _finite(scores)
         with self._sparing_the_run("write metrics.jsonl"):
             self._history.amend(step, scores)
@@ -125,28 +118,36 @@ class RunLogger:
             self._warn(step, self._health.check_scores(self._scored))
         self._reach(step)
 
-    def preview(self, step: int, path: Path, fakes: np.ndarray, reals: np.ndarray) -> None:
-        """`path` is the grid of `fakes`, if it fitted. They and `reals` are uint8 [N, H, W, C]."""
-        if path.exists():
+    def preview(self, step: int, path: Path) -> None:
+        """Refresh the report for a new preview image, and send the image to the trackers if it is due.
+
+        `is_sent` decides which previews are due. The run's final preview always is.
+        """
+        if step == self._last_step or is_sent(step // self._config.log.preview_steps):
             self._tell_trackers(lambda tracker: tracker.preview(step, str(path.absolute())))
+        self._worker.request()
+
+    def measured(self, step: int, variety: Variety, *, is_healthy: bool) -> None:
+        """Record the variety of a step's preview, and warn if its samples look alike."""
+        self._add("diversity", step, file=self._files.preview(step).name, healthy=is_healthy, **vars(variety))
         with self._sparing_the_run("check the run's health"):
-            if (ratio := diversity(fakes, reals)) is not None:
-                self._add("diversity", step, ratio=round(ratio, 4), spread=round(spread(fakes, reals), 4))
-                ratios = {event["step"]: event["ratio"] for event in self._events.of("diversity")}
-                self._warn(step, self._health.check_diversity(ratios))
+            self._warn(step, self._health.check_previews(self._events.of("diversity")))
+        self._reach(step)
+
+    def diverged(self, step: int, **details: Any) -> None:
+        """Record that the run has diverged. `Events.diverged` lists the details."""
+        self._add("diverged", step, **details)
         self._reach(step)
 
     def changed(self, values: dict[str, tuple[Any, Any]]) -> None:
-        """This start goes on with other values than its checkpoint's: each key's old one and its new one."""
+        """Record the config keys that differ from the checkpoint's, each with its old value and its new one."""
         self._add("change", values={key: {"before": old, "after": new} for key, (old, new) in values.items()})
 
-    def note(self, step: int, topic: str, message: str) -> None:
-        """Keep a warning for the report."""
-        self._add("warning", step, topic=topic, message=message)
-        self._reach(step)
-
     def sync(self, step: int) -> None:
-        """Call this before a save, since a resume does not write the rows up to its checkpoint again."""
+        """Flush the metrics and events to the drive.
+
+        Call it before saving a checkpoint, because a run resumed from that checkpoint does not log earlier steps again.
+        """
         with self._sparing_the_run("write metrics.jsonl"):
             self._history.sync()
         if not self._has_saved:
@@ -157,7 +158,7 @@ class RunLogger:
         self._step = step
 
     def saved(self) -> None:
-        """A checkpoint was saved."""
+        """Ask for the report to be refreshed, because a checkpoint has been saved."""
         self._worker.request()
 
     def _reach(self, step: int) -> None:
@@ -167,26 +168,27 @@ class RunLogger:
     def _warn(self, step: int, concerns: list[Concern]) -> None:
         for concern in concerns:
             log.warning("%s", concern.message)
-            self.note(step, concern.topic, concern.message)
+            self._add("warning", step, topic=concern.topic, message=concern.message)
 
     def _add(self, kind: Kind, step: int | None = None, **details: Any) -> None:
         with self._sparing_the_run("write events.jsonl"):
             self._events.add(kind, self._step if step is None else step, **details)
 
     def _write_report(self) -> None:
-        """This runs in the worker's thread."""
+        """Write report.html. This runs in the background worker's thread."""
         with self._sparing_the_run("write report.html"):
+            self._events.check_folder()
             status = Status(self._step, self._last_step, self._is_open)
             self._report.write(status, self._history, self._scored, self._events)
 
     def _start_tracker(self, name: str, kind: type[Tracker]) -> None:
         with self._sparing_the_run(f"report to {name}"):
             self._trackers[name] = SubprocessTracker(
-                kind, Start(str(self._folder), self.run_id, self._step, self._settings)
+                kind, Start(str(self._files.path), self.run_id, self._step, without_secrets(self._settings))
             )
 
     def _tell_trackers(self, call: Callable[[SubprocessTracker], None]) -> None:
-        """A tracker that fails is left out until the next start."""
+        """Apply `call` to each tracker. One that fails is closed, and stays off until the trainer is started again."""
         for name, tracker in list(self._trackers.items()):
             with self._sparing_the_run(f"report to {name}"):
                 call(tracker)
@@ -195,9 +197,11 @@ class RunLogger:
 
     @contextlib.contextmanager
     def _sparing_the_run(self, task: str) -> Iterator[None]:
-        """Warn once for a task, and once for a cause. Whether a full disk ends the run is up to the checkpoints."""
+        """Turn any failure of the block into a warning. It warns only once for each task and each cause."""
         try:
             yield
+        except FolderLostError:
+            pass  # The training loop stops the run with its own message.
         except Exception as error:
             cause = str(getattr(error, "strerror", None) or error).rstrip(".")
             is_news = task not in self._failures and cause not in self._failures.values()
@@ -207,5 +211,5 @@ class RunLogger:
 
 
 def _finite(row: Row) -> Row:
-    """JSON has no NaN, and knows only Python's own numbers."""
+    """The row with its values as Python numbers, and without those that are NaN or infinite, which JSON cannot hold."""
     return {name: value if type(value) is int else float(value) for name, value in row.items() if math.isfinite(value)}

@@ -1,8 +1,8 @@
 """A tracker in a process of its own, fed JSON lines through a pipe.
 
-wandb's client replaces `sys.exit`, patches the console, sends its process SIGINT and waits for uploads at exit. Out
-there it can do all that, hang or crash, and training goes on. When the trainer is killed, the pipe closes, and the
-tracker still gets to write what it has been sent.
+wandb's client replaces `sys.exit`, patches the console, sends its process SIGINT and waits for uploads at exit. In
+another process it can do all that, hang or crash, and training goes on. If the trainer is killed, the pipe closes, and
+the tracker still writes what it has been sent.
 """
 
 import contextlib
@@ -30,7 +30,7 @@ _IGNORED = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGUSR1", "
 
 
 class SubprocessTracker:
-    """A `Tracker` whose calls return at once. They raise StyleGANError once the real one has failed."""
+    """Forwards calls to a tracker in another process, without waiting. Once that process has failed, calls raise."""
 
     def __init__(self, kind: type[Tracker], start: Start) -> None:
         self._output = tempfile.TemporaryFile()  # noqa: SIM115
@@ -57,7 +57,10 @@ class SubprocessTracker:
         self._waiting.put(b"")
 
     def wait(self, seconds: float) -> bool:
-        """After `close`: whether the tracker has finished in that time. If not, it goes on alone for a while."""
+        """After `close`, wait up to `seconds` for the tracker's process to end, and return whether it has.
+
+        If it has not, it is left running to finish its work.
+        """
         with self._output:
             with contextlib.suppress(subprocess.TimeoutExpired):
                 self._process.wait(seconds)
@@ -86,7 +89,8 @@ class SubprocessTracker:
 
 
 def _serve(kind: str) -> None:
-    """The far end. A scheduler signals every process of a job, but this one must outlast the trainer's last row."""
+    """The main function of the tracker's process: make the tracker, and call it for each line of standard input."""
+    # A scheduler signals every process of a job, but this one has to receive the trainer's last row.
     for number in _IGNORED:
         signal.signal(number, signal.SIG_IGN)
     waiting: queue.SimpleQueue[Any] = queue.SimpleQueue()
@@ -104,7 +108,7 @@ def _serve(kind: str) -> None:
 
 
 def _listen(waiting: queue.SimpleQueue[Any]) -> None:
-    """Keeps the pipe empty, and so learns of the trainer's end even while the tracker hangs."""
+    """Move messages from the pipe to a queue. Once the trainer has gone, end the process even if the tracker hangs."""
     for line in sys.stdin.buffer:
         if waiting.qsize() > _MOST_WAITING:
             _give_up("it has fallen too far behind")

@@ -1,4 +1,4 @@
-"""TensorBoard's event files, one for each start. Only a `SubprocessTracker`'s process imports tensorboardX."""
+"""Logging to TensorBoard, in one event file per launch. Only a `SubprocessTracker`'s process imports tensorboardX."""
 
 import contextlib
 import io
@@ -11,13 +11,12 @@ from pathlib import Path
 from typing import Any
 
 import yaml
-from PIL import Image
 
+from stylegan.run_files import RunFiles
 from stylegan.tracking.history import Row
-from stylegan.tracking.tracker import Start
+from stylegan.tracking.tracker import Start, reduced_preview
 
 _FLUSH_SECONDS = 5
-_MOST_PIXELS_A_SIDE = 1024
 
 
 class TensorBoardTracker:
@@ -27,26 +26,25 @@ class TensorBoardTracker:
         from tensorboardX.proto.event_pb2 import Event, SessionLog
         from tensorboardX.summary import text
 
-        folder = Path(start.run_dir) / "tensorboard"
+        folder = RunFiles(Path(start.run_dir)).tensorboard
         folder.mkdir(exist_ok=True)
         for earlier in folder.glob("events.out.tfevents.*"):
             _cut_after(start.step, earlier)
         self._event, self._flushed = Event, time.monotonic()
         self._writer = EventsWriter(str(folder / "events"), f".{os.getpid()}")
-        # A TensorBoard that is already open has read what was cut. This tells it to forget that.
+        # A running TensorBoard has already read the events that were cut. A session start makes it discard them.
         self._write(start.step + 1, session_log=SessionLog(status=SessionLog.START))
-        listing = textwrap.indent(yaml.safe_dump(start.config, sort_keys=False), "    ")  # Code, to Markdown.
+        listing = textwrap.indent(yaml.safe_dump(start.config, sort_keys=False), "    ")  # a Markdown code block
         self._write(start.step + 1, summary=text("config", listing))
 
     def scalars(self, step: int, values: Row) -> None:
         self._write(step, summary={"value": [{"tag": name, "simple_value": value} for name, value in values.items()]})
 
     def preview(self, step: int, path: str) -> None:
-        png = io.BytesIO()
-        with Image.open(path) as picture:
-            picture.thumbnail((_MOST_PIXELS_A_SIDE, _MOST_PIXELS_A_SIDE))
-            picture.save(png, "PNG", compress_level=3)
-            shape = {"height": picture.height, "width": picture.width, "colorspace": len(picture.getbands())}
+        if not (picture := reduced_preview(path)):
+            return
+        picture.save(png := io.BytesIO(), "PNG", compress_level=3)
+        shape = {"height": picture.height, "width": picture.width, "colorspace": len(picture.getbands())}
         image = {**shape, "encoded_image_string": png.getvalue()}
         self._write(step, summary={"value": [{"tag": "samples", "image": image}]})
 
@@ -61,7 +59,7 @@ class TensorBoardTracker:
 
 
 def _cut_after(step: int, path: Path) -> None:
-    """Drop what an earlier start wrote beyond `step`. TensorBoard would keep any score that is never written again."""
+    """Truncate an earlier start's event file after `step`, or TensorBoard would go on showing the abandoned steps."""
     from google.protobuf.message import DecodeError
     from tensorboardX.proto.event_pb2 import Event
 

@@ -1,11 +1,11 @@
-"""Redoing a job in the background whenever it is out of date, within a small share of one core."""
+"""Running a job again in a background thread on request, with pauses that keep it to a small share of one core."""
 
 import threading
 import time
 from collections.abc import Callable
 
 _LEAST_PAUSE_SECONDS = 20
-_MOST_PAUSE_SECONDS = 300  # The first time may be far slower than the rest, with nothing cached.
+_MOST_PAUSE_SECONDS = 300  # The pause follows the job's last cost, and its first run may be far slower than the rest.
 _SHARE_OF_TIME = 0.003
 
 
@@ -16,16 +16,17 @@ class ThrottledWorker:
         self._thread = threading.Thread(target=self._work, name="throttled worker", daemon=True)
 
     def start(self, seconds: float = 0) -> None:
-        """Have the job done a first time, and wait at most this long for it."""
+        """Run the job for the first time, and wait at most `seconds` for it."""
         self._outdated.set()
         self._thread.start()
         self._done_once.wait(seconds)
 
     def request(self) -> None:
+        """Ask for the job to run again. Several requests during one pause make it run only once."""
         self._outdated.set()
 
     def close(self, seconds: float) -> None:
-        """Have the job done once more, and wait at most this long for it."""
+        """Run the job one last time, and wait at most `seconds` for it."""
         self._closing.set()
         self._outdated.set()
         if self._thread.is_alive():

@@ -1,6 +1,6 @@
-"""A run: everything with a clock, a file or a signal in it. `trainer.py` tells the story.
+"""The trainer: the training loop, and everything that involves time, files or signals.
 
-This file imports nothing slow, so that a signal is answered from the very start.
+Start reading at `trainer.py`. This file imports nothing slow, so that signals are handled from the very start.
 """
 
 import dataclasses
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 @dataclasses.dataclass(frozen=True)
 class Result:
-    """Where `train` left a run."""
+    """The result of `train`: the run's folder, the step that it reached, and whether it finished."""
 
     run_dir: Path
     step: int
@@ -52,6 +52,7 @@ def train(
             `discriminator(real, fake)`, each from logits to losses.
         callbacks: Instances of `Callback`.
         go_back_to: Continue from the checkpoint of this earlier step, or with 0 start over. Later work is moved aside.
+            Repeating the call with the same values continues from where it got to.
 
     Raises:
         Stopped: After a signal or `train.max_minutes`, once the state is saved.
@@ -64,6 +65,8 @@ def train(
     with Preemption() as preemption, showing_notices():
         from stylegan.training import trainer
         from stylegan.training.extensions import Extensions
+        from stylegan.training.start import Request
 
-        step, finished = trainer.train(config, preemption, Extensions.checked(data, loss, callbacks), go_back_to)
+        request = Request(config, go_back_to, Extensions.checked(data, loss, callbacks))
+        step, finished = trainer.train(request, preemption)
     return Result(run_dir, step, finished)

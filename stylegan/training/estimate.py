@@ -1,6 +1,6 @@
-"""How long a run will take here, known before anything large is compiled: its work, over the devices' measured rate.
+"""Estimating how long a run will take: roughly before compiling, and later from its measured training speed.
 
-Work is counted in multiply-adds of a large matrix product. The costs below are fitted to speeds measured on CPUs.
+The rough estimate divides the multiply-adds of the networks' convolutions by this machine's measured rate.
 """
 
 import collections
@@ -25,13 +25,11 @@ from stylegan.networks.architecture import Architecture
 
 log = logging.getLogger(__name__)
 
-_A_MULTIPLY_ADD, _AN_ACTIVATION = 1.5, 700  # in a convolution, and in all that comes between two of them
-_A_BACKBONE_PIXEL = {"timm/resnet18.a1_in1k": 250_000, "timm/resnet50.a1_in1k": 710_000}  # in a step, with the heads
-_A_WARPED_PIXEL = 60_000
-# Through a network, for each image. A gradient counts one more for the inputs, and another for the weights.
-_G_PASSES, _D_PASSES, _PATH_LENGTH_PASSES, _R1_PASSES = 4, 8, 4, 7
-# An accelerator's matrix units are much further ahead of its memory, and a step is thousands of launches.
-_ACCELERATOR_SHORTFALL, _ACCELERATOR_STEP_SECONDS = 3.5, 0.008
+# Passes through each network for one image of a step. A gradient counts as two more: for the inputs and the weights.
+_G_PASSES, _D_PASSES = 4, 8
+_MEMORY_CHANNELS = 100  # Moving a layer's activations costs about as much as this many more input channels would.
+_ACCELERATOR_SHORTFALL = 3.5  # An accelerator's matrix units are much further ahead of its memory.
+_LEAST_STEP_SECONDS = 0.008  # However small the networks, a step launches thousands of operations.
 _COMPILING_SECONDS, _RECENT_SECONDS = 120, 90
 _SLIGHT_WORK = 1e11  # less than a minute on any machine
 _HOUR, _DAY = 3600, 86_400
@@ -46,20 +44,19 @@ class Estimate:
     on_cpu: bool
 
     @classmethod
-    def of(cls, config: StepConfig, steps: int) -> Self:
-        on_cpu, work = jax.default_backend() == "cpu", steps * config.batch * work_per_image(config)
+    def of(cls, config: StepConfig, steps: int, images_seen: int = 0) -> Self:
+        on_cpu = jax.default_backend() == "cpu"
+        work = ordinary_steps(config, steps, images_seen) * config.batch * work_per_image(config.architecture.coarse)
         if work < _SLIGHT_WORK:
             return cls(steps, 0, on_cpu)
         seconds = work / (_measured_rate(config.compute.precision) * parallel.host_count())
-        if not on_cpu:
-            seconds = max(seconds * _ACCELERATOR_SHORTFALL, steps * _ACCELERATOR_STEP_SECONDS)
-        return cls(steps, seconds, on_cpu)
+        return cls(steps, max(seconds * (1 if on_cpu else _ACCELERATOR_SHORTFALL), steps * _LEAST_STEP_SECONDS), on_cpu)
 
     def __str__(self) -> str:
         return f"about {duration(self.seconds + _COMPILING_SECONDS)} for {self.steps:,} steps on this machine"
 
     def warn_if_hopeless(self, config: Config, images_seen: int) -> None:
-        """Beyond a day on a CPU or a month on accelerators, give a command that ends sooner."""
+        """Warn if the run would take over a day on a CPU or a month on accelerators, and say how to shorten it."""
         if self.seconds < (_DAY if self.on_cpu else 30 * _DAY):
             return
         assert config.train.batch
@@ -73,58 +70,55 @@ class Estimate:
 
 
 class RecentPace:
-    """The speed of the last minute or two of a run, from its steps and the seconds at which they ended."""
+    """Estimates the time left from the run's speed over the last minute or two."""
 
-    def __init__(self, step: int, seconds: float) -> None:
+    def __init__(self, step: float, seconds: float) -> None:
         self._marks = collections.deque([(step, seconds)])
 
-    def add(self, step: int, seconds: float) -> None:
+    def add(self, step: float, seconds: float) -> None:
         self._marks.append((step, seconds))
         while self._marks[1][1] < seconds - _RECENT_SECONDS:
             self._marks.popleft()
 
-    def seconds_for(self, steps: int) -> float:
+    def seconds_for(self, steps: float) -> float:
         (first_step, first_seconds), (step, seconds) = self._marks[0], self._marks[-1]
         return steps * (seconds - first_seconds) / (step - first_step)
 
 
-def work_per_image(config: StepConfig) -> float:
-    architecture, features = config.architecture, config.feature_d
-    of_G = _G_PASSES + bool(config.pl_weight) * _PATH_LENGTH_PASSES / config.pl_interval
-    of_D = _D_PASSES + config.uses_r1 * _R1_PASSES / config.r1_interval
-    # Reconstruction's two losses share a pass through the generator, the discriminator and the backbone.
-    shared = config.reconstructs
-    of_G, of_D, of_backbone = of_G - shared, of_D - shared, 1 - shared / 4
-    work = of_G * _one_pass(architecture, architecture.features) + of_D * _one_pass(
-        architecture, architecture.d_features
-    )
-    if {"blit", "geometry"} & set(config.augment_groups):
-        work += _A_WARPED_PIXEL * architecture.width * architecture.height
-    if features.enabled and features.resolution:
-        work += of_backbone * _A_BACKBONE_PIXEL[features.backbone] * features.resolution**2
-    return work
+def ordinary_steps(config: StepConfig, steps: int, images_seen: int) -> float:
+    """How many ordinary steps take as long as the `steps` after `images_seen`. Some may be in a slower stage."""
+    end = images_seen + steps * config.batch
+    stages = ((phase.extra_work, phase.stage(config)) for phase in config.intervals)
+    extra = sum(work * len(range(max(stage.start, images_seen), min(stage.stop, end))) for work, stage in stages)
+    return steps + extra / config.batch
+
+
+def work_per_image(architecture: Architecture) -> float:
+    """The estimated multiply-adds that a training step spends on one image, in both networks."""
+    of_G, of_D = (_one_pass(architecture, features) for features in (architecture.features, architecture.d_features))
+    return _G_PASSES * of_G + _D_PASSES * of_D
 
 
 def duration(seconds: float) -> str:
-    """In words, rounded up in the largest unit of which there are two."""
+    """Format a duration as words, such as "3 hours". It is rounded up, in the largest unit that fits at least twice."""
     name, size = next(((name, size) for name, size in _UNITS.items() if seconds >= 2 * size), ("minute", 60))
     count = max(math.ceil(seconds / size), 1)
     return f"{count:,} {name}{'s' * (count > 1)}"
 
 
 def _one_pass(architecture: Architecture, features: Callable[[int], int]) -> float:
-    """Forward through a network with so many channels in each block."""
+    """The multiply-adds of one forward pass through a network whose blocks have `features` channels."""
     work = 0.0
     for block in architecture.blocks:
         pixels, channels = math.prod(architecture.grid(block)), features(block)
-        inputs = channels + features(block // 2) / 4  # The resampling convolution has a quarter's pixels.
-        work += pixels * channels * (9 * inputs * _A_MULTIPLY_ADD + 2 * _AN_ACTIVATION)
+        inputs = channels + features(block // 2) / 4  # The resampling layer has 1/4 of the pixels.
+        work += pixels * channels * 9 * (inputs + _MEMORY_CHANNELS)
     return work
 
 
 @functools.cache
 def _measured_rate(precision: str) -> float:
-    """Multiply-adds a second on all of this host's devices together, timed for a third of a second."""
+    """Measure the total multiply-adds per second of this host's devices, by timing matrix products for 1/3 s."""
     on_cpu, devices = jax.default_backend() == "cpu", parallel.local_device_count()
     side, dtype = (512, "float32") if on_cpu else (4096, precision)
     square = parallel.on_local_devices(lambda x: x @ x / side)
@@ -137,7 +131,7 @@ def _measured_rate(precision: str) -> float:
 
 
 def _fast_command(config: Config) -> str:
-    """With the keys that say how to read the images."""
+    """The command that trains the `fast` preset on the same images, with the same data settings."""
     flags = {"config": "fast", "run_dir": f"{config.run_dir.rstrip('/')}-fast"}
     for key, value in keys.values_of(config).items():
         is_derived = key in _OF_THE_PRESET or (key == "data.labels" and value)

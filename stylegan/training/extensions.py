@@ -1,4 +1,4 @@
-"""What a Python program brings to a run: its own data, loss and callbacks."""
+"""The data, loss and callbacks that a Python program can pass to `stylegan.train`."""
 
 import dataclasses
 from collections.abc import Iterable
@@ -15,7 +15,11 @@ _LOGITS = jax.ShapeDtypeStruct((4, 3), jnp.float32)
 
 
 class CustomLoss:
-    """A user's loss, for one run. It equals no other, since the object may have changed since it was last compiled."""
+    """A user's loss object, checked and wrapped for one run.
+
+    Wrappers compare by identity, so each run compiles its own training step. A cached step could be stale, since the
+    user may have changed the object between runs.
+    """
 
     def __init__(self, loss: Any) -> None:
         self.name = getattr(loss, "__name__", type(loss).__name__)

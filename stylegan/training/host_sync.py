@@ -21,7 +21,7 @@ _FEWEST_STEPS, _MOST_STEPS = 2, 100
 
 @contextlib.contextmanager
 def joined_hosts(config: Config, preemption: Preemption) -> Iterator[None]:
-    """Join the other hosts, if the config names any. Otherwise this opens no socket and probes nothing."""
+    """Join the multi-host cluster for a `with` block. With a single host, this does nothing and opens no socket."""
     if not config.distributed.detect and config.distributed.processes == 1:
         yield
         return
@@ -56,7 +56,10 @@ def _check_same(what: str, values: Mapping[str, Any]) -> None:
 
 
 class HostSync:
-    """Signals and clocks are each host's own. Hosts compare them only every few seconds, so that steps never wait."""
+    """Makes all hosts save and stop at the same step, though each has its own signals and clock.
+
+    The hosts exchange their save and stop decisions only every few seconds, because an exchange waits for the devices.
+    """
 
     def __init__(self, run: Run, preemption: Preemption) -> None:
         self._run, self._preemption, settings = run, preemption, run.config.checkpoint
@@ -66,7 +69,7 @@ class HostSync:
         self.is_preempted = False  # whether that is a signal or the time limit, and not a callback
 
     def save_is_due(self) -> bool:
-        """Call this after every step. It also sets `stop`."""
+        """Whether all hosts should save now. Call this after every step, since it also sets `stop`."""
         step, checkpoints = self._run.step, self._run.dir.checkpoints
         if parallel.host_count() == 1:
             return self._sync(checkpoints.due(step))
@@ -81,12 +84,15 @@ class HostSync:
         return due
 
     def must_stop(self) -> bool:
-        """Ask all hosts now."""
+        """Whether any host wants to stop. Unlike `save_is_due`, this contacts the other hosts at every call."""
         self._sync(None)
         return self.stop is not None
 
     def _sync(self, proposal: Any) -> Any:
-        """Any host can stop the run. Returns host 0's `proposal`."""
+        """Exchange stop requests between the hosts, and set `stop` if there is one.
+
+        `proposal` is any value to broadcast in the same exchange. Every host gets host 0's as the result.
+        """
         votes = parallel.on_every_host([self._preemption.reason(), self._run.stop_request, proposal])
         for host, (reason, _, _) in enumerate(votes):
             if reason and not self.is_preempted:

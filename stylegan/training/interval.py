@@ -1,4 +1,4 @@
-"""The means of the step's metrics over a logging interval. One batch alone says little."""
+"""Averaging the training metrics over a logging interval, since those of one batch are noisy."""
 
 import functools
 import operator
@@ -12,9 +12,9 @@ from stylegan import parallel
 
 
 class IntervalMeans:
-    """The sums stay on the devices, so that adding a step does not wait for it.
+    """Running sums of the metrics. They stay on the devices, so that adding a step does not wait for its result.
 
-    `saved` is what `to_dict` gave. With it, a resumed run logs the rows of an unbroken one.
+    `saved` is what `to_dict` gave before a stop. With it, a resumed run logs the same means as an unbroken one.
     """
 
     def __init__(self, saved: Mapping[str, Any] | None = None) -> None:
@@ -22,11 +22,11 @@ class IntervalMeans:
         self._sums: dict[str, Any] = dict(saved["sums"]) if saved else {}
 
     def begin(self, statistics: dict[str, Any]) -> None:
-        """Call this before the first step, with the state's metrics. It compiles."""
-        if self._sums.keys() != statistics.keys():
+        """Put the sums on the devices, and compile the addition. Call this before the first step."""
+        if not statistics.keys() <= self._sums.keys():
             self._steps, self._sums = 0, dict.fromkeys(statistics, 0)
         self._zeros = parallel.replicate(dict.fromkeys(statistics, np.float32(0)))
-        self._sums = parallel.replicate({name: np.float32(value) for name, value in self._sums.items()})
+        self._sums = parallel.replicate({name: np.float32(self._sums[name]) for name in statistics})
         _adding()(self._zeros, statistics)
 
     def add(self, statistics: dict[str, Any]) -> None:

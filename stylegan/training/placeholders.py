@@ -1,4 +1,4 @@
-"""Giving each job of an array, or each trial of a sweep, folders of its own."""
+"""Giving each job of a cluster's job array, or each trial of a sweep, its own run and checkpoint folders."""
 
 import os
 import re
@@ -10,7 +10,10 @@ _VARIABLE = re.compile(r"\$\{(\w+)\}")
 
 
 def with_own_folders(config: Config) -> Config:
-    """`${NAME}` in `run_dir` or `checkpoint.dir` is that variable. A trial of `wandb agent` always gets its id."""
+    """Fill in each `${NAME}` of `run_dir` and `checkpoint.dir` from the environment.
+
+    Under `wandb agent`, the trial's id is appended as a subfolder to each path that does not already contain it.
+    """
     directory = config.checkpoint.dir and _filled("checkpoint.dir", config.checkpoint.dir)
     checkpoint = config.checkpoint.model_copy(update={"dir": directory})
     return config.model_copy(update={"run_dir": _filled("run_dir", config.run_dir), "checkpoint": checkpoint})

@@ -1,4 +1,4 @@
-"""Answering a signal or a time limit. This imports nothing slow, so that it can listen from the very start."""
+"""Stopping a run at a signal or a time limit. This imports nothing slow, so its handlers are installed at once."""
 
 import os
 import signal
@@ -15,15 +15,18 @@ _SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGUSR1", "
 
 
 class Stopped(SystemExit):
-    """The run was asked to stop, and running it again continues it. `code` is 75, or 130 after Ctrl-C."""
+    """Raised when a run stops on request and can be resumed. `code` is the exit status: 75, or 130 after Ctrl-C."""
 
 
 class Preemption:
-    """Until `begin_training` there is no work to save, so a signal ends the run at once. Afterward it is a request.
+    """Handles the signals that ask a run to stop, for as long as its `with` block lasts.
+
+    Before `begin_training` there is no work to save, so a signal ends the run at once. Afterward the signal is only
+    noted, and the loop saves and stops when it sees `reason`.
 
     Args:
-        owns_process: Whether ending at once may end the process, which does not wait for the compiler. Otherwise
-            `Stopped` is raised.
+        owns_process: Whether a signal before training exits the process. Otherwise `Stopped` is raised, which has to
+            wait until the compiler returns.
     """
 
     def __init__(self, *, owns_process: bool = False) -> None:
@@ -32,7 +35,7 @@ class Preemption:
         self._received: signal.Signals | None = None
         self._interrupted = False
         self.advice = "Run the same command to continue."
-        self.leave_with: Callable[[int, str], NoReturn] | None = None  # takes the other hosts along
+        self.leave_with: Callable[[int, str], NoReturn] | None = None  # exits, and makes the other hosts exit too
         self._previous: dict[signal.Signals, Any] = {}
 
     def __enter__(self) -> Self:

@@ -1,41 +1,57 @@
-"""A run's history, events and pictures: in its folder, and beside its checkpoints when those lie elsewhere."""
+"""A run's record: its metrics, events and previews. With `checkpoint.dir`, the store has a copy in `record/`."""
 
 import contextlib
+import itertools
 import logging
-import re
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
-from stylegan.errors import cause_of
+from stylegan.errors import FolderLostError, StorageError, storage_error
 from stylegan.io.atomic import write_atomically
+from stylegan.io.download import retrying
 from stylegan.io.stores import Store
+from stylegan.run_files import RunFiles, preview_step
+from stylegan.run_files.names import RECORD, RECORD_SAMPLES, RECORD_SUPERSEDED
 from stylegan.tracking.events import Events
 from stylegan.tracking.history import History
+from stylegan.tracking.lines import Lines
 
 log = logging.getLogger(__name__)
 
-_THERE = "record"  # in checkpoint.dir
-_SAMPLES_THERE = f"{_THERE}/samples"
-_PREVIEW = re.compile(r"step([0-9]+)\.png")
 _MOST_WAITING_BYTES = 256 * 2**20
 
 
 class Record:
-    def __init__(self, folder: Path) -> None:
-        self.history, self.events = History(folder / "metrics.jsonl"), Events(folder / "events.jsonl")
-        self.samples = folder / "samples"
+    """A run's metrics, events and previews, and the methods that copy them to and from `checkpoint.dir`.
+
+    `check_folder` is called before writing. It raises FolderLostError if the run folder is no longer this trainer's.
+    """
+
+    def __init__(self, files: RunFiles, check_folder: Callable[[], None] = lambda: None) -> None:
+        self._files, self._check_folder = files, check_folder
+        self.history, self.events = History(files.metrics, check_folder), Events(files.events, check_folder)
+        self.samples = files.samples
         self._waiting: dict[str, bytes] = {}  # pictures that the disk has had no room for
+        self._discarded: set[str] = set()  # previews that are still to be deleted from the store
         self._has_warned = False
         self._stored_step = 0
-        self._sent: dict[str, int | None] | None = None  # previews by name, each with its time of change
+        self._sent: dict[str, int | None] | None = None  # previews in the store, each with its local time of change
+        self._first_lines: dict[Lines, bytes] = {}  # of the local files, by which their deletion is noticed
+        self._lost_lines: dict[Lines, bytes] = {}  # what only the store has. Set once the store's copy has been read.
         self._fetcher: threading.Thread | None = None
         self._is_closed = threading.Event()
 
     def write_picture(self, path: Path, png: bytes) -> bool:
-        """A picture is not worth the run. Whether a full disk ends it is for the checkpoints to decide."""
+        """Write a PNG file, and return whether that succeeded.
+
+        A failed write does not end the run. The picture is kept in memory for a later try.
+        """
         try:
+            self._check_folder()
             write_atomically(path, png)
+        except FolderLostError:
+            return False
         except OSError as error:
             if not self._has_warned:
                 log.warning("Could not write the previews in %s: %s.", path.parent, error.strerror)
@@ -51,78 +67,152 @@ class Record:
             if not self.write_picture(self.samples / name, png):
                 return
 
+    def write_what_waits(self) -> None:
+        """Try again to write the metrics, events and pictures that could not be written because the disk was full."""
+        with contextlib.suppress(OSError):
+            self.history.write(b"")
+            self.events.write(b"")
+        self.write_waiting_pictures()
+
+    def discard_preview(self, name: str) -> None:
+        """Delete a preview from the run folder now, and from the store at the next `send`."""
+        self._waiting.pop(name, None)
+        with contextlib.suppress(FolderLostError):
+            self._check_folder()
+            (self.samples / name).unlink(missing_ok=True)
+        self._discarded.add(name)
+
     def trust_store_up_to(self, step: int) -> None:
-        """The store's previews after this step are of work that has been abandoned or will be done again."""
-        self._stored_step, self._sent = step, None
+        """Treat the metrics, events and previews in `checkpoint.dir` as valid up to `step`.
+
+        Later ones come from steps that the run has discarded, so the next `send` replaces them.
+        """
+        self._stored_step, self._sent, self._lost_lines = step, None, {}
+        self._first_lines = {lines: _first_line(lines.content()) for lines in (self.events, self.history)}
 
     def send(self, store: Store) -> Iterator[None]:
-        """Bring the store's copy up to date. Yields after each file."""
+        """Copy the run's previews, events and metrics to `record/` in the store. Yields after each file."""
+        yield from self._send_previews(store)
+        for lines in (self.events, self.history):
+            content = lines.content()
+            self._check_folder()
+            if not content.startswith(self._first_lines.get(lines, b"")):
+                self._lost_lines[lines] = _stored(store, lines)  # The local file has been deleted since the last send.
+            elif lines not in self._lost_lines:
+                if not content.startswith(_first_line(_stored(store, lines))):
+                    self.set_aside(store, lines)  # They are of an earlier run in this store.
+                self._lost_lines[lines] = b""
+            self._first_lines[lines] = _first_line(content)
+            store.write(f"{RECORD}/{lines.path.name}", [self._lost_lines[lines], content])
+            yield
+
+    def set_aside(self, store: Store, lines: Lines) -> None:
+        """Copy the store's metrics or events to `record/superseded/`, so that the next `send` does not destroy them."""
+        path = lines.path
+        if path.name in store.names(RECORD):
+            taken = store.names(RECORD_SUPERSEDED)
+            name = next(name for n in itertools.count(1) if (name := f"{path.stem}-{n}{path.suffix}") not in taken)
+            store.write(f"{RECORD_SUPERSEDED}/{name}", [_stored(store, lines)])
+
+    def fetch_lines(self, store: Store) -> None:
+        """Replace the run folder's metrics and events files with the copies in the checkpoint store.
+
+        A local file is left alone if it already begins with all of the store's copy.
+        """
+        for lines in (self.events, self.history):
+            if not lines.content().startswith(stored := _stored(store, lines)):
+                lines.become(stored)
+        self.events.load()
+
+    def fetch_fruitless_starts(self, store: Store) -> None:
+        """On a new machine, fetch the events file of a run that has never saved a checkpoint.
+
+        The trainer uses it to count how many earlier launches were killed before they could save.
+        """
+        if not self.events.content():
+            self.events.become(_stored(store, self.events))
+            self.events.load()
+            if self.events.of("save"):  # Those are the events of a run whose checkpoints have been deleted.
+                self.events.become(b"")
+                self.events.load()
+
+    def fetch_previews(self, store: Store, step: int) -> None:
+        """Start downloading, in the background, the store's previews up to `step` that the folder lacks."""
+
+        def fetch_missing() -> None:
+            try:
+                there, here = _previews(store.names(RECORD_SAMPLES)), self._previews_here()
+                for name in sorted(there.keys() - here.keys(), reverse=True):
+                    if there[name] <= step and not self._is_closed.is_set():
+                        with contextlib.suppress(FileNotFoundError), store.open(f"{RECORD_SAMPLES}/{name}") as file:
+                            self.write_picture(self.samples / name, file.read())
+            except OSError as error:
+                if not self._is_closed.is_set():
+                    raise storage_error("Could not fetch earlier previews", error) from error
+
+        def fetch() -> None:
+            try:
+                retrying(fetch_missing)
+            except StorageError as error:
+                log.warning("%s They are still in %s.", error, store.locate(RECORD_SAMPLES))
+
+        self._fetcher = threading.Thread(target=fetch, name="preview fetcher", daemon=True)
+        self._fetcher.start()
+
+    def close(self, *, wait: bool) -> None:
+        """Stop fetching previews, or with `wait` finish that first."""
+        if self._fetcher and wait:
+            self._fetcher.join()
+        self._is_closed.set()
+
+    def _send_previews(self, store: Store) -> Iterator[None]:
         waiting, here = self._waiting.copy(), self._previews_here()
+        self._check_folder()
         if self._sent is None:
-            there = _previews(store.names(_SAMPLES_THERE))
+            there = _previews(store.names(RECORD_SAMPLES))
             for name in there.keys() - here.keys():
                 if there[name] > self._stored_step:
-                    store.move(f"{_SAMPLES_THERE}/{name}", f"{_THERE}/superseded/{name}")
+                    store.move(f"{RECORD_SAMPLES}/{name}", f"{RECORD_SUPERSEDED}/{name}")
                     yield
             self._sent = {name: here.get(name) for name, step in there.items() if step <= self._stored_step}
         sent = self._sent
         for name, changed in sorted((here | dict.fromkeys(_previews(waiting), 0)).items()):
             if sent.get(name, -1) not in (changed, None):
                 with contextlib.suppress(FileNotFoundError):
-                    store.write(f"{_SAMPLES_THERE}/{name}", [waiting.get(name) or (self.samples / name).read_bytes()])
+                    store.write(f"{RECORD_SAMPLES}/{name}", [waiting.get(name) or (self.samples / name).read_bytes()])
                     sent[name] = changed
                 yield
-        for lines in (self.events, self.history):
-            store.write(f"{_THERE}/{lines.path.name}", [lines.content()])
-            yield
-
-    def fetch_lines(self, store: Store) -> None:
-        """The store's history and events cover its checkpoints, so they hold unless this folder's continue them."""
-        for lines in (self.events, self.history):
-            with contextlib.suppress(FileNotFoundError):
-                with store.open(f"{_THERE}/{lines.path.name}") as file:
-                    stored = file.read()
-                if not lines.content().startswith(stored):
-                    lines.become(stored)
-        self.events.load()
-
-    def fetch_fruitless_starts(self, store: Store) -> None:
-        """From a store with no checkpoint, an empty folder takes only the starts that never came to save."""
-        if self.events.content():
-            return
-        with contextlib.suppress(FileNotFoundError), store.open(f"{_THERE}/{self.events.path.name}") as file:
-            self.events.become(file.read())
-        self.events.load()
-        if not self.events.has_never_saved():
-            self.events.become(b"")
-            self.events.load()
-
-    def fetch_previews(self, store: Store, step: int) -> None:
-        """In the background, since a long run has thousands."""
-
-        def fetch() -> None:
-            try:
-                there, here = _previews(store.names(_SAMPLES_THERE)), self._previews_here()
-                for name in sorted(there.keys() - here.keys(), reverse=True):
-                    if there[name] <= step and not self._is_closed.is_set():
-                        with store.open(f"{_SAMPLES_THERE}/{name}") as file:
-                            write_atomically(self.samples / name, file.read())
-            except OSError as error:
-                log.warning("Could not fetch earlier previews: %s. The next start will.", cause_of(error).rstrip("."))
-
-        self._fetcher = threading.Thread(target=fetch, name="preview fetcher", daemon=True)
-        self._fetcher.start()
-
-    def close(self, *, wait: bool) -> None:
-        if self._fetcher and wait:
-            self._fetcher.join()
-        self._is_closed.set()
+        for name in self._discarded.copy():
+            if name in sent:
+                store.delete(f"{RECORD_SAMPLES}/{name}")
+                del sent[name]
+                yield
+            self._discarded.remove(name)
 
     def _previews_here(self) -> dict[str, int]:
-        paths = self.samples.glob("step*.png")
-        return {path.name: path.stat().st_mtime_ns for path in paths if _PREVIEW.fullmatch(path.name)}
+        """The modification time of each preview in the run folder, in nanoseconds, by file name."""
+        changed = {}
+        for path in self._files.previews().values():
+            with contextlib.suppress(FileNotFoundError):  # It has just been discarded.
+                changed[path.name] = path.stat().st_mtime_ns
+        return changed
 
 
-def _previews(names: list[str] | dict[str, bytes]) -> dict[str, int]:
-    """The step of each preview among the names."""
-    return {match[0]: int(match[1]) for match in map(_PREVIEW.fullmatch, names) if match}
+def _stored(store: Store, lines: Lines) -> bytes:
+    with contextlib.suppress(FileNotFoundError), store.open(f"{RECORD}/{lines.path.name}") as file:
+        return file.read()
+    return b""
+
+
+def _first_line(content: bytes) -> bytes:
+    """The first line of a metrics or events file, used to recognise that file.
+
+    Empty if the file has only one line, since its last line may still change.
+    """
+    first, _, rest = content.partition(b"\n")
+    return first if rest else b""
+
+
+def _previews(names: Iterable[str]) -> dict[str, int]:
+    """Map each preview's file name among `names` to its step."""
+    return {name: step for name in names if (step := preview_step(name)) is not None}

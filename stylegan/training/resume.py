@@ -1,44 +1,48 @@
 """Where a run's state comes from. Only host 0 reads the files.
 
-The first of these that there is wins: the run's newest good checkpoint, `checkpoint.resume_from`, `init.source`, the
-seed.
+It comes from the first of these that exists: the run's newest good checkpoint, `checkpoint.resume_from`,
+`init.source`, and new weights drawn from the seed.
 """
 
 import dataclasses
 import logging
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 import jax
 import numpy as np
+import xxhash
 
 from stylegan import parallel
-from stylegan.checkpoint import HEADER_KEYS, Checkpointer
+from stylegan.checkpoint import HEADER_KEYS, BaseCheckpointer
 from stylegan.config import Config, keys
+from stylegan.config.migration import with_recipe_numbers
+from stylegan.config.stored_data import migrated_data
 from stylegan.data import DatasetInfo
 from stylegan.errors import BusyError, InputError
 from stylegan.gan.config import StepConfig
-from stylegan.gan.finetune import SOURCE_ENTRIES, with_weights_of
 from stylegan.gan.initialization import initial_state, state_template
 from stylegan.gan.state import State
 from stylegan.interop import read_network
-from stylegan.io.download import is_web_url, retrying, without_query
+from stylegan.io.download import is_web_url, public_url, retrying
 from stylegan.training import takeover
+from stylegan.training.fine_tuning import SOURCE_ENTRIES, with_weights_of
 
 log = logging.getLogger(__name__)
 
+ORIGIN_ENTRIES = "params_ema_G", "step", "meta"  # what `origin_of` needs
 _PROGRESS_ENTRIES = "step", "images_seen", "config", "dataset"
 _OPTIONAL_ENTRIES = "evaluation", "custom_loss", "backbone_hash"
-_NETWORKS = "state_G", "state_D", "params_ema_G", "params_source_G", "encoder"
+_NETWORKS = "state_G", "state_D", "params_ema_G", "extra", "frozen_D"
 # A checkpoint may be older than any of these fields of the state, or than a metric or a phase that they count.
-_OTHER_FIELDS = [field.name for field in dataclasses.fields(State) if field.name not in (*_NETWORKS, "frozen_D")]
+_OTHER_FIELDS = [field.name for field in dataclasses.fields(State) if field.name not in _NETWORKS]
 _INHERITED_META = "seconds", "seconds_saving", "interval", "date", "platform"
-_GROWING_FIELDS = "statistics", "augment", "skipped_in_a_row"
+_GROWING_FIELDS = "statistics", "augment", "skipped_in_a_row", "loss_scale_exponents"
 
 
 @dataclasses.dataclass(frozen=True)
 class Progress:
-    """How far a checkpoint has come, and what it was trained with."""
+    """A summary of a checkpoint: its step and image count, and the config and data that it was trained with."""
 
     step: int
     images_seen: int
@@ -48,10 +52,12 @@ class Progress:
     custom_loss: str | None
     backbone_hash: str | None
     missing_fields: list[str]  # of the state
+    parent: dict[str, Any] | None  # the run or network that it began from
+    unhealthy: str | None  # why the state had blown up or collapsed, if it had
 
     @classmethod
     def of(cls, summary: Mapping[str, Any]) -> Self:
-        config = saved_values(summary["config"])
+        config = migrated_values(summary)
         return cls(**{**summary, "config": config, "dataset": DatasetInfo.from_dict(summary["dataset"])})
 
 
@@ -61,27 +67,34 @@ class ResumeSource:
     architecture: dict[str, Any] | None  # of init.source, for a new run that fine-tunes
     imported: dict[str, Any] | None  # on host 0, all of checkpoint.resume_from, if the run continues from that
     weights: dict[str, Any] | None  # on host 0, those of init.source, if the run starts from them
+    is_imported: bool = False  # whether `progress` is that of checkpoint.resume_from
 
     @classmethod
-    def find(cls, config: Config, checkpoints: Checkpointer, go_back_to: int | None = None) -> Self:
-        """`go_back_to` is the step of one of the run's own checkpoints, or 0 to pass them all over."""
+    def find(cls, config: Config, checkpoints: BaseCheckpointer, go_back_to: int | None = None) -> Self:
+        """Find and read what the run starts from: its own checkpoint, `checkpoint.resume_from` or `init.source`.
+
+        `go_back_to` picks one of the run's checkpoints, or with 0 ignores them all.
+        """
         own = imported = weights = None
         if parallel.is_main_process():
             if go_back_to != 0:
-                entries = *_PROGRESS_ENTRIES, *_OPTIONAL_ENTRIES, *_OTHER_FIELDS
+                entries = *_PROGRESS_ENTRIES, *_OPTIONAL_ENTRIES, *_OTHER_FIELDS, "meta"
                 own = retrying(lambda: checkpoints.peek(entries, go_back_to))
             if not own and config.checkpoint.resume_from:
                 imported = _read_whole_state(config.checkpoint.resume_from, config)
             elif not own and config.init.source:
-                weights = read_network(config.init.source, only=[*SOURCE_ENTRIES, "step", "meta"])
+                weights = read_network(config.init.source, only=[*SOURCE_ENTRIES, *ORIGIN_ENTRIES])
         saved = own or imported
-        summary, architecture = parallel.on_first_host(
-            lambda: (saved and _summary(saved), weights and weights["architecture"])
+        summary, architecture, is_imported = parallel.on_first_host(
+            lambda: (saved and _summary(saved), weights and weights["architecture"], imported is not None)
         )
-        return cls(summary and Progress.of(summary), architecture, imported, weights)
+        return cls(summary and Progress.of(summary), architecture, imported, weights, is_imported)
 
     def check_loss(self, custom_loss: str | None) -> None:
-        """A checkpoint holds no code, so the program must bring its loss again."""
+        """Refuse to resume a run that had a custom loss, unless a custom loss is passed again.
+
+        A checkpoint stores only the loss's name, so the loss cannot be restored from it.
+        """
         if not self.progress or (before := self.progress.custom_loss) == custom_loss:
             return
         if custom_loss is None:
@@ -100,33 +113,37 @@ class ResumeSource:
                 "then, or choose a new run_dir."
             )
 
-    def new_state(self, config: Config, step_config: StepConfig) -> State:
-        """The state at step 0, on the host. Where none of that is needed, it is a blank to restore into."""
+    def new_state(self, config: Config, step_config: StepConfig, classes: Sequence[str] = ()) -> State:
+        """Build the initial state, on the host. It holds only zeros if a restore will replace all of it."""
         if not parallel.is_main_process() or (self.progress and not self.progress.missing_fields):
             blank = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), state_template(step_config))
             return blank.replace(frozen_D=step_config.frozen_weights())
         state = initial_state(step_config, config.seed)
         if self.imported and takeover.has_taken(self.imported):
             return takeover.continued(self.imported, state)
-        return with_weights_of(self.weights, config.init, state, step_config) if self.weights else state
+        return with_weights_of(self.weights, config.init, state, step_config, classes) if self.weights else state
 
-    def restore(self, config: Config, checkpoints: Checkpointer, new: State) -> tuple[State, dict[str, Any]]:
-        """The state that host 0 finds, replicated on every host, and on host 0 the `meta` that was saved with it."""
-        state, meta = self._read(config, checkpoints, new) if parallel.is_main_process() else (None, {})
+    def restore(
+        self, config: Config, checkpoints: BaseCheckpointer, new: State, run_id: str
+    ) -> tuple[State, dict[str, Any]]:
+        """Read the state on host 0, and replicate it on every host. Host 0 also gets the checkpoint's `meta`."""
+        state, meta = self._read(config, checkpoints, new, run_id) if parallel.is_main_process() else (None, {})
         state = state or parallel.replicate(new)
         p, p_before = config.augment.p, self.progress and self.progress.config["augment.p"]
         if p is not None and (p != p_before or config.augment.mode == "fixed"):
             state = state.replace(augment=state.augment | {"p": parallel.replicate(np.float32(p))})
         return parallel.from_first_host(state), meta
 
-    def _read(self, config: Config, checkpoints: Checkpointer, new: State) -> tuple[State | None, dict[str, Any]]:
+    def _read(
+        self, config: Config, checkpoints: BaseCheckpointer, new: State, run_id: str
+    ) -> tuple[State | None, dict[str, Any]]:
         if imported := self.imported:
             entries = {name: entry for name, entry in imported.items() if name not in HEADER_KEYS}
             if takeover.has_taken(imported):
                 entries |= new.entries()
             # The run that it came from may go on, and keeps its id and its other checkpoints to itself.
             meta = {name: value for name, value in imported.get("meta", {}).items() if name in _INHERITED_META}
-            meta["parent"] = _parent(config, "checkpoint.resume_from", imported)
+            meta |= {"run_id": run_id, "parent": _parent(config, "checkpoint.resume_from", imported)}
             checkpoints.save(imported["step"], entries, meta=meta, required=True)
         missing = self.progress.missing_fields if self.progress else []
         template = {name: entry for name, entry in new.entries().items() if name not in (*missing, *_GROWING_FIELDS)}
@@ -141,40 +158,54 @@ class ResumeSource:
         for name in set(_GROWING_FIELDS) - set(missing):
             on_host[name] = _overlaid(getattr(new, name), parallel.unreplicate(restored.extras[name]))
         on_devices = {name: restored.extras[name] for name in template}
-        return new.replace(**on_devices, **parallel.replicate(on_host)), restored.meta
+        return new.with_entries(on_devices | parallel.replicate(on_host)), restored.meta
 
 
-def saved_values(config: Mapping[str, Any]) -> dict[str, Any]:
-    """A checkpoint's config by `section.key`, with the default for a key that is newer than it."""
+def migrated_values(checkpoint: Mapping[str, Any]) -> dict[str, Any]:
+    """A checkpoint's config, converted to the current keys so that a run of any release continues as it was trained.
+
+    A key that is newer than the checkpoint gets its default, unless a migration gives it a value.
+    """
+    config = {**checkpoint["config"], "data": migrated_data(checkpoint["config"]["data"], checkpoint["dataset"])}
+    values = with_recipe_numbers(keys.flatten(config), checkpoint["step"], int(checkpoint["images_seen"]))
     defaults = {key: field.default for key, field in keys.KEYS.items() if not field.is_required()}
-    defaults["data.legacy"] = True  # Only version 0.1.0 lacks it.
-    return defaults | without_secrets(keys.flatten(config))
+    return defaults | without_secrets(values)
 
 
 def without_secrets(values: keys.Values) -> dict[str, Any]:
-    """A signed URL's query is a password. It has served by now, and logs, reports and checkpoints get shared."""
-    return {key: without_query(value) if is_web_url(value) else value for key, value in values.items()}
+    """`values` without the password or signature of any URL, since logs, reports and checkpoints get shared."""
+    return {key: public_url(value) if is_web_url(value) else value for key, value in values.items()}
+
+
+def origin_of(network: Mapping[str, Any]) -> dict[str, Any]:
+    """Identify a network regardless of its file name: by its run id and step, if any, and a hash of its generator."""
+    step, run_id = network.get("step"), network.get("meta", {}).get("run_id")
+    digest = xxhash.xxh3_64()
+    for leaf in jax.tree.leaves(network["params_ema_G"]):
+        digest.update(np.asarray(leaf, np.float32).tobytes())
+    return {"step": step and int(step), "run_id": run_id, "weights": digest.hexdigest()}
 
 
 def _parent(config: Config, key: str, network: Mapping[str, Any]) -> dict[str, Any]:
-    """Where a run that begins from another's state or weights comes from."""
-    step, run_id = network.get("step"), network.get("meta", {}).get("run_id")
-    return {"key": key, "source": keys.values_of(config)[key], "step": step and int(step), "run_id": run_id}
+    """Describe the network that a run starts from: the config key that names it, that key's value, and its origin."""
+    return {"key": key, "source": keys.values_of(config)[key], **origin_of(network)}
 
 
 def _summary(saved: Mapping[str, Any]) -> dict[str, Any]:
-    """The fields of `Progress`, as JSON holds them."""
+    """Extract the fields of `Progress` from a checkpoint's entries, as JSON values that can be sent to other hosts."""
     return {name: saved[name] for name in _PROGRESS_ENTRIES} | {
         "images_seen": int(saved["images_seen"]),
         "evaluation": saved.get("evaluation", {}),
         "custom_loss": saved.get("custom_loss"),
         "backbone_hash": saved.get("backbone_hash"),
         "missing_fields": [name for name in _OTHER_FIELDS if name not in saved],
+        "parent": saved.get("meta", {}).get("parent"),
+        "unhealthy": saved.get("meta", {}).get("unhealthy"),
     }
 
 
 def _overlaid(new: Any, saved: Any) -> Any:
-    """A table or a vector in the shape of `new`, with the values of `saved` where that has them."""
+    """A copy of the dict or vector `new`, with values taken from `saved` at each key or index that both have."""
     if isinstance(new, dict):
         return {name: saved.get(name, value) for name, value in new.items()}
     return np.concatenate([saved[: len(new)], new[len(saved) :]])

@@ -1,4 +1,4 @@
-"""A run as it stands: what the loop and the callbacks share."""
+"""The state of a running training, which the loop and the callbacks share."""
 
 import contextlib
 import dataclasses
@@ -14,11 +14,11 @@ from stylegan.config.schema import Precision
 from stylegan.data import Dataset
 from stylegan.gan.config import StepConfig
 from stylegan.gan.state import State
+from stylegan.inference.device_weights import DeviceWeights, shared_sampler
 from stylegan.inference.generator import TrainedGenerator
-from stylegan.inference.model import Model, shared_sampler
 from stylegan.inference.sampler import Sampler
+from stylegan.training.callback_guard import Guard
 from stylegan.training.callbacks import Callback
-from stylegan.training.callbacks.guard import Guard
 from stylegan.training.command import Command
 from stylegan.training.interval import IntervalMeans
 from stylegan.training.protection import Protection
@@ -26,7 +26,7 @@ from stylegan.training.run_dir import RunDir
 
 
 class Clock:
-    """Seconds of training over all starts, and how many of them went on waiting for saves."""
+    """Seconds of training, summed over all of a run's starts, and how many of them were spent waiting for saves."""
 
     def __init__(self, seconds: float = 0, seconds_saving: float = 0) -> None:
         self._zero, self.seconds_saving = time.monotonic() - seconds, seconds_saving
@@ -46,7 +46,7 @@ class Clock:
 
 @dataclasses.dataclass(eq=False)
 class Run:
-    """`config`, `step`, `last_step`, `generator` and `request_stop` are public. The rest is the trainer's own."""
+    """A run in progress. Callbacks may use `config`, `step`, `last_step`, `generator` and `request_stop`."""
 
     config: Config  # with every default resolved
     dataset: Dataset
@@ -72,10 +72,10 @@ class Run:
     def generator(self) -> TrainedGenerator:
         """A copy of the averaged generator as it is now, like one from `stylegan.load`."""
         entries = {"step": self.step, **self.descriptions(), **parallel.unreplicate(self.state.ema())}
-        return TrainedGenerator(Model(entries, cast(Precision, self.step_config.compute.precision)))
+        return TrainedGenerator(DeviceWeights(entries, cast(Precision, self.step_config.compute.precision)))
 
     def descriptions(self) -> dict[str, Any]:
-        """What a file needs beside the weights in order to be sampled."""
+        """The config, architecture and dataset entries that a checkpoint or snapshot needs to rebuild its generator."""
         info = self.dataset.info
         return {
             "config": self.config.model_dump(),
@@ -89,12 +89,13 @@ class Run:
         self.stop_request = self.stop_request or reason
 
     @parallel.first_host_only
-    def emit(self, hook: str, *arguments: Any) -> None:
-        """Call a hook of every callback. The user's come first, so that what they add is logged."""
+    def emit(self, hook: str, *arguments: Any, step: int | None = None) -> None:
+        """Call the method named `hook` on every callback. User callbacks run first, so metrics they add are logged."""
+        step = self.step if step is None else step
         for guard in self.guards:
-            guard.call(hook, self.step, *arguments)
+            guard.call(hook, step, *arguments)
         for callback in self.callbacks:
-            getattr(callback, hook)(self.step, *arguments)
+            getattr(callback, hook)(step, *arguments)
 
     @property
     def sampler(self) -> Sampler:
@@ -102,19 +103,23 @@ class Run:
 
     @property
     def platform(self) -> str:
-        """What a bit-for-bit resume depends on, beyond the state."""
+        """The devices, the precision and the version of JAX. A resume is bit for bit only if they are unchanged."""
         devices = f"{parallel.device_count()} × {jax.local_devices()[0].device_kind}"
         hosts = f" on {parallel.host_count()} hosts" if parallel.host_count() > 1 else ""
         return f"{devices}{hosts} in {self.step_config.compute.precision} with JAX {jax.__version__}"
 
     @property
     def evaluation_is_due(self) -> bool:
-        return evaluation_is_due(self.config.eval.every_steps, self.evaluation, self.step, self.last_step)
+        settings = self.config.eval
+        return evaluation_is_due(settings.every_steps, settings.copy_check, self.evaluation, self.step, self.last_step)
 
     @property
     def is_finished(self) -> bool:
         return self.step >= self.last_step and not self.evaluation_is_due
 
 
-def evaluation_is_due(every: int | None, record: dict[str, Any], step: int, last_step: int) -> bool:
-    return every is not None and (step % every == 0 or step >= last_step) and step != record.get("step", 0)
+def evaluation_is_due(every: int | None, copy_check: bool, record: dict[str, Any], step: int, last_step: int) -> bool:
+    """Whether an evaluation is scheduled for `step`, and `record`, the run's evaluation state, shows it not done."""
+    is_periodic = every is not None and step % every == 0
+    is_final = step >= last_step and (every is not None or copy_check)
+    return (is_periodic or is_final) and step != record.get("step", 0)

@@ -1,4 +1,7 @@
-"""Continuing a run of flaxmodels' trainers. Its file has most of our state, and the rest starts as in a new run."""
+"""Continuing a run that was begun with flaxmodels, from its checkpoint.
+
+That file has the weights and the optimisers' moments. The rest of the state starts as in a new run.
+"""
 
 from typing import Any
 
@@ -20,17 +23,21 @@ _TAKEN_AS_THEY_ARE = "params_ema_G", "w_avg", "noise_const", "pl_mean", "z_laten
 
 
 def is_foreign_run(entries: dict[str, Any]) -> bool:
+    """Whether a loaded file's `entries` are another trainer's whole training state, and not only weights."""
     has_batch = "batch" in entries.get("config", {}).get("train", {})
     return has_batch and {"step", "state_G", "state_D"} <= entries.keys() and "images_seen" not in entries
 
 
 def has_taken(entries: dict[str, Any]) -> bool:
-    """Whether `described` gave these entries, which `continued` must yet complete."""
+    """Whether these entries are a flaxmodels checkpoint that `described` has converted, and not one of ours."""
     return "z_preview" not in entries and not entries["dataset"]["count"]
 
 
 def described(entries: dict[str, Any], config: Config, given: keys.Values) -> dict[str, Any]:
-    """Its entries, with the config and the position of one of our checkpoints. `given` is `config` without secrets."""
+    """Return a flaxmodels checkpoint's `entries`, with the full config and the `images_seen` that it lacks.
+
+    `given` holds the values of `config`, as a flat dict keyed by `section.key`.
+    """
     architecture, anchors = entries["architecture"], entries.get("z_latent_anchors")
     location, is_few_shot = given["checkpoint.resume_from"], anchors is not None
     settings = {
@@ -40,6 +47,7 @@ def described(entries: dict[str, Any], config: Config, given: keys.Values) -> di
         "data.channels": architecture["channels"],
         "data.labels": architecture["label_dim"] > 0,
         "data.mirror": True,
+        "data.pixel_art": False,
         "train.ema_rampup": None,
         "augment.mode": "none",
         "adapt.enabled": is_few_shot,
@@ -48,7 +56,7 @@ def described(entries: dict[str, Any], config: Config, given: keys.Values) -> di
         "init.source": given["init.source"] if is_few_shot else location,
     }
     theirs = keys.build({**given, **settings})
-    # Its batch is that of one device, and it does not say how many there were.
+    # flaxmodels stores the batch of one device, and not the number of devices. So this assumes one.
     images_seen = entries["step"] * settings["train.batch"]
     if not 0 <= images_seen <= _MOST_IMAGES:
         raise InputError(f"{location} is at step {entries['step']}, which is out of range. Name it in init.source.")
@@ -61,17 +69,20 @@ def described(entries: dict[str, Any], config: Config, given: keys.Values) -> di
 
 
 def continued(entries: dict[str, Any], new: State) -> State:
-    """`new`, which is on the host, with all that `entries` has of it."""
-    return new.replace(
+    """Copy the weights, optimiser moments and counters of the flaxmodels checkpoint `entries` into the state `new`."""
+    taken = {name: entries[name] for name in _TAKEN_AS_THEY_ARE if name in entries}
+    return new.with_entries(taken).replace(
         images_seen=np.int32(entries["images_seen"]),
         state_G=_train_state(entries["state_G"], new.state_G),
         state_D=_train_state(entries["state_D"], new.state_D),
-        **{name: entries[name] for name in _TAKEN_AS_THEY_ARE if name in entries},
     )
 
 
 def _train_state(saved: dict[str, Any], new: TrainState) -> TrainState:
-    """Heads that only we have, such as adaptation's, stay new."""
+    """Build one network's TrainState from the weights and optimiser moments that flaxmodels saved for it.
+
+    Layers that the checkpoint lacks, such as the patch head, stay as in `new`.
+    """
     network = starting_from(new.params | saved["params"], new)
     if "opt_state" not in saved:
         return network
@@ -82,7 +93,7 @@ def _train_state(saved: dict[str, Any], new: TrainState) -> TrainState:
 
 
 def _source_generator(entries: dict[str, Any], config: Config, location: str) -> dict[str, Any]:
-    """The one that a few-shot run keeps its distances to, which its file lacks."""
+    """Read from `init.source` the frozen source generator that the few-shot adaptation loss compares against."""
     if not (config.adapt.enabled and config.init.source):
         raise InputError(
             f"{location} is a few-shot run, and lacks the network that it adapts. Use --config adapt, and name that "

@@ -15,73 +15,58 @@ from stylegan.config.derive import check_batch
 from stylegan.config.loading import to_yaml
 from stylegan.console import progress
 from stylegan.data import Batch, batches
-from stylegan.errors import InputError, StyleGANError
+from stylegan.errors import FolderLostError, InputError, StyleGANError
 from stylegan.gan.config import Hyperparameters, StepConfig
-from stylegan.gan.encoder import fit_encoder
+from stylegan.gan.from_config import step_config_of
 from stylegan.gan.initialization import state_template
 from stylegan.gan.step import TrainingStep
 from stylegan.networks.compute import was_accelerated
 from stylegan.networks.discriminator import block_layers
+from stylegan.training.callback_guard import Guard
 from stylegan.training.callbacks import Outcome
-from stylegan.training.callbacks.checkpoint import Checkpoint
-from stylegan.training.callbacks.divergence import Divergence
-from stylegan.training.callbacks.evaluate import Evaluate
-from stylegan.training.callbacks.guard import Guard
 from stylegan.training.callbacks.log import Log
-from stylegan.training.callbacks.preview import Preview
-from stylegan.training.callbacks.snapshot import Snapshot
 from stylegan.training.command import Command
+from stylegan.training.divergence import Divergence
 from stylegan.training.estimate import Estimate
-from stylegan.training.extensions import Extensions
-from stylegan.training.host_sync import HostSync, check_same_config, check_same_data, joined_hosts
+from stylegan.training.evaluating import Evaluate
+from stylegan.training.host_sync import HostSync, check_same_config, joined_hosts
 from stylegan.training.interval import IntervalMeans
-from stylegan.training.ownership import check_ownership
 from stylegan.training.preemption import Preemption, Stopped
+from stylegan.training.preview import Preview
 from stylegan.training.protection import Protection
-from stylegan.training.resolved_config import changed_hyperparameters, inherit, last_step, resolve
+from stylegan.training.resolved_config import changed_hyperparameters, last_step
 from stylegan.training.resume import Progress, ResumeSource
-from stylegan.training.run import Clock, Run, evaluation_is_due
-from stylegan.training.run_dir import RunDir
+from stylegan.training.run import Clock, Run
+from stylegan.training.saving import Checkpoint
+from stylegan.training.start import Request, Start
 
 log = logging.getLogger(__name__)
 
 _MEMORY_ADVICE = "Set a smaller train.micro_batch, or train.remat to true. Both keep the batch as it is."
 
 
-def train(
-    config: Config,
-    preemption: Preemption,
-    extensions: Extensions | None = None,
-    go_back_to: int | None = None,
-    command: Command | None = None,
-) -> tuple[int, bool]:
-    """Returns the step reached and whether the run is finished, or raises `Stopped`."""
-    extensions = extensions or Extensions()
+def train(request: Request, preemption: Preemption) -> tuple[int, bool]:
+    """Start or resume a run, and train it. Returns the step reached and whether it is finished, or raises `Stopped`."""
+    config = request.config
     check_batch(config)
     with joined_hosts(config, preemption), runtime.explaining_out_of_memory(_MEMORY_ADVICE):
-        check_same_config(config, go_back_to=go_back_to, loss=extensions.loss_name)
-        run_dir = RunDir(config, waits_for_saves=extensions.watch_saves)
-        source = ResumeSource.find(config, run_dir.checkpoints, go_back_to)
-        source.check_loss(extensions.loss_name)
-        values, so_far = inherit(config, source), source.progress
-        check_ownership(run_dir, values, None if source.imported else so_far, go_back_to)
-        if go_back_to is None and so_far and _is_finished(values, so_far) and not run_dir.is_on_a_new_machine():
-            run_dir.send_what_is_left()
-            log.info("The run is finished, at step %d. Raise train.steps or train.kimg to go on.", so_far.step)
-            return so_far.step, True
+        check_same_config(config, go_back_to=request.go_back_to, loss=request.extensions.loss_name)
+        start = Start.plan(request)
+        start.check_health()
+        if start.own and start.is_finished():
+            start.tidy_finished()
+            log.info("The run is finished, at step %d. Raise train.steps or train.kimg to go on.", start.own.step)
+            return start.own.step, True
 
         # Whatever can be refused comes before the first write.
-        trainer = Trainer(run := _new_run(values, source, run_dir, extensions), preemption)
-        log.info("Expect %s.", _estimate(run.config, run.step_config, so_far))
-        run.command = command or run.command
+        trainer = Trainer(run := _new_run(start), preemption)
+        log.info("Expect %s.", _estimate(run.config, run.step_config, start.source.progress))
         runtime.cache_compilations()
-        with run_dir.claim():
-            if go_back_to is not None:
-                run_dir.go_back(go_back_to)
-                preemption.advice = "To continue, run the command again without --go-back-to or --start-over."
-            meta = _restore(run, source)
-            trainer.checkpoint.hurry_if_starts_are_short(was_hurried=meta.get("hurried", False))
-            del source  # It may hold a whole network.
+        with run.dir.claim(start.go_back_to):
+            start.carry_out()
+            meta = _restore(run, start.source)
+            trainer.checkpoint.save_sooner_if_starts_are_short(did_save_sooner=meta.get("hurried", False))
+            del start  # It may hold a whole network.
             trainer.train()
     for guard in run.guards:
         if guard.error:
@@ -92,17 +77,18 @@ def train(
 
 
 class Trainer:
-    """The loop, and the built-in callbacks that serve it. Making one writes nothing."""
+    """The training loop, with its previews, logging, saving and evaluation. The constructor writes no file."""
 
     def __init__(self, run: Run, preemption: Preemption) -> None:
         self.run, self.preemption, self.hosts = run, preemption, HostSync(run, preemption)
         self.take_step = TrainingStep(run.step_config, Hyperparameters.from_config(run.config))
         self.preview = Preview(run)
-        logger = Log(run, self.preview.reals)
-        divergence = Divergence(run, logger)
-        self.checkpoint = Checkpoint(run, logger, divergence)
-        self.evaluate = Evaluate(run, self.checkpoint) if run.config.eval.every_steps else None
-        run.callbacks += [logger, divergence, self.preview, Snapshot(run)]
+        logger = Log(run, self.preview)
+        self.divergence = Divergence(run, logger)
+        self.checkpoint = Checkpoint(run, logger, self.divergence)
+        evaluates = run.config.eval.every_steps or run.config.eval.copy_check
+        self.evaluate = Evaluate(run, self.checkpoint) if evaluates else None
+        run.callbacks.append(logger)
 
     def train(self) -> None:
         run = self.run
@@ -111,6 +97,7 @@ class Trainer:
             if parallel.is_main_process():
                 self.preview.write_reals()  # The first report shows them.
             run.emit("on_start")
+            self.take_step.start_at(run.step, int(parallel.unreplicate(run.state.images_seen)))
             with run.clock.paused():
                 self._compile()
             with self._batches() as data:
@@ -123,20 +110,26 @@ class Trainer:
         except Stopped:
             outcome, run.exit_status = "stopped", self.preemption.status
             raise
+        except FolderLostError as error:
+            raise FolderLostError(f"{error} {self.checkpoint.rescue()}") from None
         except StyleGANError as error:
             run.exit_status = error.exit_status
             raise
         finally:
+            self.preview.close()
             run.dir.record.close(wait=outcome == "finished")
             run.emit("on_end", outcome)
         if run.is_finished:
             log.info("Finished at step %d. Saved %s.", run.step, saved)
-            log.info("See %s, and %s.", run.dir.preview(run.step), run.dir.report)
+            log.info("See %s, and %s.", run.dir.files.preview(run.step), run.dir.files.report)
         else:
             log.info("Stopped by %s. Saved %s. %s", self.hosts.stop, saved, self.preemption.advice)
 
     def _loop(self, data: Iterator[Batch]) -> None:
-        """Every host goes through this in the same order, so saving and stopping are here and not in hooks."""
+        """Take training steps until the last one, or until the hosts agree to stop.
+
+        Every host must save and stop in the same order, so those calls are here and not in hooks.
+        """
         run, hosts = self.run, self.hosts
         while not hosts.stop:
             if self.evaluate and run.evaluation_is_due:
@@ -146,13 +139,23 @@ class Trainer:
                 break
             run.state = self.take_step(run.state, self._next_batch(data), run.step)
             run.step += 1
+            run.dir.check()
             run.emit("on_step")
+            self._preview_and_check_health()
             is_due = hosts.save_is_due() and run.step < run.last_step
             if (is_due or run.evaluation_is_due) and not hosts.stop:
                 self.checkpoint.save_periodic()
 
+    @parallel.first_host_only
+    def _preview_and_check_health(self) -> None:
+        """Draw a preview and save a snapshot if they are due, and raise if the run has diverged."""
+        variety = self.preview.after_step()
+        self.divergence.after_step(variety)
+        if variety:
+            self.preview.save_snapshot(unhealthy=self.divergence.ruin())
+
     def _compile(self) -> None:
-        """All before the first step, so that a signal never finds unsaved work waiting for the compiler."""
+        """Compile every program before the first step, so that a later signal never has to wait for the compiler."""
         with self._batches() as data:
             programs = self.take_step.programs(self.run.state, next(data))
         if parallel.is_main_process():
@@ -185,14 +188,20 @@ class Trainer:
             raise StyleGANError(f"{error} Saved {self.checkpoint.save_last()}.") from error
 
 
-def dry_run(config: Config, go_back_to: int | None = None) -> str:
-    """The resolved config as YAML, followed by comments. This writes nothing, and compiles no step."""
-    source = ResumeSource.find(config, RunDir(config).checkpoints, go_back_to)
-    source.check_loss(None)
-    config, dataset = resolve(inherit(config, source), source.progress, write_cache=False)
+def dry_run(config: Config, go_back_to: int | None = None, command: Command | None = None) -> str:
+    """The output of a dry run: the resolved config as YAML, then comments on the run's size, time and devices.
+
+    This writes nothing, and compiles no step.
+    """
+    start = Start.plan(Request(config, go_back_to, command=command or Command(), is_dry_run=True))
+    source, (config, dataset) = start.source, start.resolved
     step_config = _step_config(config, dataset.info.label_dim)
     with runtime.explaining_out_of_memory("The run's state is too large for this machine."):
-        state = source.new_state(config, step_config) if source.weights else state_template(step_config)
+        state = (
+            source.new_state(config, step_config, dataset.info.class_names)
+            if source.weights
+            else state_template(step_config)
+        )
     source.check_backbone(step_config)
     step, estimate = source.progress.step if source.progress else 0, _estimate(config, step_config, source.progress)
     return (
@@ -206,41 +215,36 @@ def dry_run(config: Config, go_back_to: int | None = None) -> str:
 
 
 def _estimate(config: Config, step_config: StepConfig, so_far: Progress | None) -> Estimate:
-    """It warns if the rest of the run is beyond reason."""
+    """How long the rest of the run will take. This also warns if that is unreasonably long."""
     step, images_seen = (so_far.step, so_far.images_seen) if so_far else (0, 0)
-    estimate = Estimate.of(step_config, max(last_step(keys.values_of(config), so_far) - step, 0))
+    estimate = Estimate.of(step_config, max(last_step(keys.values_of(config), so_far) - step, 0), images_seen)
     estimate.warn_if_hopeless(config, images_seen)
     return estimate
 
 
-def _is_finished(values: keys.Values, so_far: Progress) -> bool:
-    step, end = so_far.step, last_step(values, so_far)
-    return step >= end and not evaluation_is_due(values["eval.every_steps"], so_far.evaluation, step, end)
-
-
-def _new_run(values: keys.Values, source: ResumeSource, run_dir: RunDir, extensions: Extensions) -> Run:
-    """The run before its state is restored."""
-    so_far = source.progress
-    config, dataset = resolve(values, so_far, extensions.data)
+def _new_run(start: Start) -> Run:
+    """Build the `Run` with its initial state. Any checkpoint is restored into it later."""
+    source, extensions, so_far = start.source, start.request.extensions, start.source.progress
+    config, dataset = start.resolved
     step_config = _step_config(config, dataset.info.label_dim)
     if extensions.loss:
         step_config = dataclasses.replace(step_config, loss=extensions.loss)
-    check_same_data(dataset.info)
     check_same_config(config, precision=step_config.compute.precision, backbone=step_config.backbone_hash)
     source.check_backbone(step_config)
-    state = source.new_state(config, step_config)
-    if state.encoder and not so_far and parallel.is_main_process():
-        state = state.replace(encoder=fit_encoder(step_config, dataset, config.data.mirror))
+    state = source.new_state(config, step_config, dataset.info.class_names)
+    if not so_far and parallel.is_main_process():
+        state = state.with_entries(step_config.recipe.fit(step_config, dataset, config.data.mirror))
     run = Run(
         config,
         dataset,
         step_config,
-        run_dir,
+        start.run_dir,
         state,
         step=so_far.step if so_far else 0,
         last_step=last_step(keys.values_of(config), so_far),
         evaluation=so_far.evaluation if so_far else {},
         custom_loss=extensions.loss_name,
+        command=start.request.command,
     )
     for callback in extensions.callbacks:
         callback.run = run
@@ -249,9 +253,10 @@ def _new_run(values: keys.Values, source: ResumeSource, run_dir: RunDir, extensi
 
 
 def _restore(run: Run, source: ResumeSource) -> dict[str, Any]:
-    """Returns the checkpoint's `meta`, on host 0."""
-    run.state, meta = source.restore(run.config, run.dir.checkpoints, run.state)
-    run.run_id, run.clock = meta.get("run_id"), Clock(meta.get("seconds", 0), meta.get("seconds_saving", 0))
+    """Restore the state, the clock and other saved values into `run`. Returns the checkpoint's `meta`, on host 0."""
+    run.run_id = run.dir.identity.id
+    run.state, meta = source.restore(run.config, run.dir.checkpoints, run.state, run.run_id)
+    run.clock = Clock(meta.get("seconds", 0), meta.get("seconds_saving", 0))
     run.interval = IntervalMeans(meta.get("interval"))
     if (before := meta.get("platform", run.platform)) != run.platform:
         log.info("It ran on %s, and now on %s, so it will round differently.", before, run.platform)
@@ -263,13 +268,13 @@ def _restore(run: Run, source: ResumeSource) -> dict[str, Any]:
         run.protection.resume(run.step, run.dir.checkpoints.steps(), is_changed=is_changed)
         if is_changed:
             run.dir.checkpoints.supersede_snapshots_after(run.step)
-    run.dir.begin(run.config, run.step)
+    run.dir.begin(run.config, run.step, has_other_data=run.dir.found.identity.data != run.dataset.info.fingerprint)
     return meta
 
 
 def _step_config(config: Config, label_dim: int) -> StepConfig:
-    step_config = StepConfig.from_config(config, label_dim)
-    if (asked := step_config.freeze_d) > (most := len(block_layers(step_config.architecture))):
+    step_config = step_config_of(config, label_dim)
+    if (asked := step_config.freeze_d) > (most := len(block_layers(step_config.architecture.coarse))):
         raise InputError(f"init.freeze_d is {asked}, but this discriminator has {most} layers to freeze.")
     return step_config
 

@@ -5,10 +5,11 @@ import re
 import shutil
 import subprocess
 import sys
+from unittest.mock import Mock
 
 import pytest
 
-from stylegan import hardware
+from stylegan import hardware, runtime
 from stylegan.checkpoint import Checkpointer
 from tests.tiny import REPOSITORY, Workplace
 
@@ -36,7 +37,20 @@ def test_the_build_suits_the_driver_and_the_oldest_card(tmp_path, monkeypatch, l
     assert hardware.jax_build() == build
 
 
-@pytest.mark.parametrize(("device", "found"), [("0x0063", True), ("0x0042", False)], ids=["v5e", "a network card"])
+def test_wsl2s_driver_is_found_where_the_path_lacks_it(tmp_path, monkeypatch):
+    driver(tmp_path, "Tesla T4, 550.54.15, 7.5\n")
+    monkeypatch.setattr(hardware, "_WSL_TOOLS", str(tmp_path))
+    assert hardware.jax_build() == "cuda12"
+
+
+def test_windows_with_an_nvidia_card_is_sent_to_wsl2(tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", driver(tmp_path, "Tesla T4, 550.54.15, 7.5\n")["PATH"])
+    monkeypatch.setattr("platform.system", lambda: "Windows")
+    monkeypatch.setattr(runtime, "jax", Mock(default_backend=lambda: "cpu", config=Mock(values={"jax_platforms": ""})))
+    assert "install in WSL2" in runtime.unused_accelerator()
+
+
+@pytest.mark.parametrize(("device", "found"), [("0x0063", True), ("0x007c", True), ("0x0083", True), ("0x0042", False)])
 def test_a_tpu_is_known_by_its_pci_ids(tmp_path, monkeypatch, device, found):
     (slot := tmp_path / "0000:00:04.0").mkdir()
     (slot / "vendor").write_text("0x1ae0\n")

@@ -1,6 +1,7 @@
 """The augmentations are NVIDIA's: the same pixels for a given matrix, and matrices drawn as the paper says."""
 
 import functools
+import re
 
 import jax
 import numpy as np
@@ -58,6 +59,25 @@ def test_the_folded_warp_has_first_and_second_derivatives_that_match_finite_diff
         # Both are quadratic, so a central difference is exact at any step.
         difference = (evaluate(images + direction)[0] - evaluate(images - direction)[0]) / 2
         assert np.vdot(evaluate(images)[1], direction) == pytest.approx(float(difference), rel=1e-3)
+
+
+def test_a_tpu_gathers_and_scatters_whole_pixels_with_the_same_results(monkeypatch):
+    images, matrices = recorded("rgb/input"), RECORDED["rgb/geometry/matrix"]
+
+    def traced():
+        return jax.jit(lambda x: output_and_gradient(lambda x: warp(x, matrices), x)).trace(images)
+
+    usual = traced()
+    for platform, slices, windows in (("tpu", "1, 3", 4), ("cuda", "1", 0)):
+        program = usual.lower(lowering_platforms=(platform,)).as_text()
+        assert re.findall(r"slice_sizes = array<i64: (.*?)>", program) == [slices] * 4
+        assert (program.count("#stablehlo.scatter<"), program.count("update_window_dims")) == (4, windows)
+
+    monkeypatch.setattr(jax.lax, "platform_dependent", lambda *arguments, tpu, default: tpu(*arguments))
+    as_on_a_tpu = traced()
+    assert "update_window_dims=(4,)" in str(as_on_a_tpu.jaxpr) and "platform_index" not in str(as_on_a_tpu.jaxpr)
+    for found, expected in zip(*(each.lower().compile()(images) for each in (as_on_a_tpu, usual)), strict=True):
+        assert error(found, expected) < 1e-6
 
 
 @pytest.mark.parametrize("shape", [(8, 8, 1), (12, 20, 4), (16, 320, 3)])

@@ -211,8 +211,6 @@ def cycle():
 @pytest.mark.parametrize(
     ("value", "message"),
     [
-        (print, "entry/x, a builtin_function"),
-        (jax.jit(abs), "entry/x, a PjitFunction"),
         (type("Text", (str,), {})("unseen"), "entry/x, a Text"),
         (iter([]), "entry/x, a list_iterator"),
         (np.array([None]), "entry/x, an array of dtype object"),

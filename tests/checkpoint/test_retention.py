@@ -18,6 +18,7 @@ from stylegan.checkpoint.folder import Folder
 from stylegan.checkpoint.retention import Policy, Retention
 from stylegan.checkpoint.thinning import thinned
 from stylegan.errors import InputError
+from stylegan.io.mounts import DriveStore
 from stylegan.io.stores import DiskStore
 
 
@@ -124,14 +125,17 @@ def test_a_damaged_protected_checkpoint_does_not_displace_the_one_before(tmp_pat
     flip(tmp_path / "protected/ckpt_2.pickle")
     save(4, 2)
     assert listing(tmp_path) == ["ckpt_2.pickle.damaged", "ckpt_4.pickle", "protected"]
-    assert listing(tmp_path / "protected") == ["ckpt_1.pickle"]
+    assert listing(tmp_path / "protected") == [".ckpt_1.pickle.spared", "ckpt_1.pickle"]
 
 
-def test_rotation_leaves_another_runs_checkpoints(tmp_path, listing):
+def test_a_save_deletes_and_replaces_only_its_own_runs_checkpoints(tmp_path, listing):
     with Checkpointer(tmp_path, keep=1) as writer:
-        for step, run_id in enumerate(["theirs", "ours", "ours"]):
+        for step, run_id in enumerate(["theirs", None, "ours", "ours"]):
             writer.save(step, meta={"run_id": run_id})
-    assert listing(tmp_path) == ["ckpt_0.pickle", "ckpt_2.pickle"]
+        for run_id in ("theirs", "ours", "ours"):
+            writer.save(3, name="best", meta={"run_id": run_id})
+    assert listing(tmp_path) == ["ckpt_0.pickle", "ckpt_1.pickle", "ckpt_3.pickle", "ckpt_best.pickle", "superseded-1"]
+    assert read_checkpoint(tmp_path / "superseded-1/ckpt_best.pickle")["meta"]["run_id"] == "theirs"
 
 
 def test_on_a_drive_that_uploads_later_a_checkpoint_stays_until_its_successor_is_old(tmp_path, fill, listing):
@@ -141,6 +145,27 @@ def test_on_a_drive_that_uploads_later_a_checkpoint_stays_until_its_successor_is
         os.utime(path, (time.time() - 31 * 60,) * 2)
     fill(tmp_path, 5, keep=1, keep_minutes=30)
     assert listing(tmp_path) == [f"ckpt_{step}.pickle" for step in (2, 3, 4, 5)]
+
+
+def snapshot(step, size, run_id=None):
+    tree = {"format_version": 1, "step": step, "meta": {"run_id": run_id}, "ema": np.ones(size)}
+    return tree, encode(tree)
+
+
+def test_another_runs_snapshots_are_neither_thinned_nor_replaced(tmp_path):
+    retention = Retention(Folder(DiskStore(tmp_path)), Policy(2, snapshots=2, snapshot_bytes=1e6))
+    for step, run_id in [(2, "theirs"), (3, "theirs"), *((step, "ours") for step in (1, 3, 4, 5))]:
+        retention.receive_snapshot(*snapshot(step, 2, run_id))
+    left = {(file["meta"]["run_id"], file["step"]) for file in map(read_checkpoint, tmp_path.rglob("*.pickle"))}
+    assert left == {("theirs", 2), ("theirs", 3), ("ours", 1), ("ours", 5)}
+
+
+def test_on_google_drive_a_file_is_emptied_before_it_goes_to_the_trash(tmp_path):
+    store = DriveStore(tmp_path / "drive")
+    store.write("snapshots/ema_1.pickle", [b"weights"])
+    (tmp_path / "trash").hardlink_to(store.locate("snapshots/ema_1.pickle"))
+    store.delete("snapshots/ema_1.pickle")
+    assert store.names("snapshots") == [] and (tmp_path / "trash").read_bytes() == b""
 
 
 def test_snapshots_thin_out_toward_the_past():
@@ -155,7 +180,7 @@ def test_snapshots_thin_out_toward_the_past():
 def test_snapshots_are_bounded_in_number_and_in_bytes(tmp_path, count, megabytes, kept):
     retention = Retention(Folder(DiskStore(tmp_path)), Policy(2, snapshots=count, snapshot_bytes=megabytes * 1e6))
     for step in range(1, 7):
-        retention.add_snapshot(step, encode({"format_version": 1, "step": step, "meta": {}, "ema": np.ones(12_500)}))
+        retention.receive_snapshot(*snapshot(step, 12_500))
     assert len(list(tmp_path.glob("snapshots/*"))) == kept
 
 
@@ -163,7 +188,7 @@ def test_a_snapshot_opens_by_its_step_but_is_never_resumed(tmp_path, fill):
     fill(tmp_path, 10, 30)
     retention = Retention(Folder(DiskStore(tmp_path)), Policy(2, snapshots=9, snapshot_bytes=1e6))
     for step in (10, 20, 40):
-        retention.add_snapshot(step, encode({"format_version": 1, "step": step, "meta": {}, "ema": np.ones(2)}))
+        retention.receive_snapshot(*snapshot(step, 2))
     kept = [(each.step, each.can_resume) for each in kept_in(tmp_path)]
     assert kept == [(40, False), (30, True), (20, False), (10, True), (10, False)]
     assert ["weights" in read_checkpoint(f"{tmp_path}:{step}") for step in (10, 20)] == [True, False]

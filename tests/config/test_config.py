@@ -66,7 +66,7 @@ def test_a_folder_name_stays_as_it_was_typed(load, name):
         (LEAST + "train: {lr: nan}", "train.lr is 'nan', but it should be a finite number"),
         (LEAST + "train:\n  lr: 0,002", "train.lr is '0,002', but it should be a valid number"),
         (LEAST + "train: {steps: 5, kimg: 5}", "both set the run's length"),
-        (LEAST + "model: {discriminator: skip}", "it should be 'resnet' or 'orig'"),
+        (LEAST + "model: {discriminator: skip}", "Use one of: resnet, orig"),
         (LEAST + "augment: {mode: fixed}", "Set augment.p"),
         (LEAST + "augment: {groups: [blit, color]}", "it should be 'blit', 'geometry', 'colour' or 'diffaugment'"),
         (LEAST + "augment: {groups: [blit, diffaugment]}", "Use it alone"),

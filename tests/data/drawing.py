@@ -9,7 +9,7 @@ import zipfile
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageDraw
 
 from stylegan.config.data import DataConfig
 from stylegan.data import open_dataset
@@ -21,6 +21,17 @@ COLOURS = np.array([[[255, 0, 0], [0, 255, 0]], [[0, 0, 255], [255, 255, 255]]],
 def quadrants(width=64, height=32):
     """Red and green above blue and white: every flip and turn of it looks different."""
     return Image.fromarray(COLOURS.repeat(height // 2, 0).repeat(width // 2, 1))
+
+
+def sprite(seed, size=(16, 16)):
+    """An outlined creature in four colours, as RGBA. Random colours hide under its transparent background."""
+    rng, (width, height) = np.random.default_rng(seed), size
+    image = Image.fromarray(rng.integers(0, 256, (height, width, 4), np.uint8) * np.uint8([1, 1, 1, 0]))
+    pen = ImageDraw.Draw(image)
+    pen.ellipse((1, 1, width - 2, height - 2), (int(rng.integers(150, 256)), 90, seed % 256), "#102030")
+    pen.rectangle((width // 2 - 1, height // 2, width // 2 + 1, height // 2 + 1), "#20e040")
+    pen.point((width // 3, height // 3), "white")
+    return image
 
 
 def assert_quadrants(pixels):

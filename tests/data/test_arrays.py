@@ -22,6 +22,7 @@ def test_an_archive_may_name_its_classes(folder):
     np.savez(folder / "a.npz", images=IMAGES, labels=[1, 0, 1], class_names=["rose", "daisy"])
     dataset = load(folder / "a.npz")
     assert dataset.info.class_names == ("rose", "daisy") and dataset.labels([0]).tolist() == [[0, 1]]
+    assert dataset.of_class(1).tolist() == [0, 2]
 
 
 @pytest.mark.parametrize(

@@ -25,7 +25,7 @@ assert "jax" not in sys.modules
 # Decoding slows down from the 20th image on, so that a signal surely arrives in the middle.
 SLOW_DECODE = """
 import sys, time
-import stylegan.data.cache, stylegan.data.dataset, stylegan.data.threads
+import stylegan.data.cache_rows, stylegan.data.dataset, stylegan.data.threads
 from tests.data.drawing import load
 
 def slow_decode(content, target, decode=stylegan.data.dataset.decode):
@@ -37,7 +37,7 @@ def slow_decode(content, target, decode=stylegan.data.dataset.decode):
 
 stylegan.data.dataset.decode = slow_decode
 stylegan.data.threads._MAX_THREADS = 2
-stylegan.data.cache._COMMIT_SECONDS = float(sys.argv[2])
+stylegan.data.cache_rows._COMMIT_SECONDS = float(sys.argv[2])
 load(sys.argv[1])
 """
 

@@ -1,4 +1,4 @@
-"""Folders that wrap the images or name a split are no classes, and a layout that could mean either is questioned."""
+"""Folders that wrap the images or name a split are no classes, and a layout that could mean either is refused."""
 
 import pytest
 
@@ -22,6 +22,11 @@ def layout(folder):
         ("bus car train", "bus car train"),
         ("bullet_train steam_train", "bullet_train steam_train"),
         ("test/train train/bus train/train", "train bus train"),
+        ("train/a train/b val/c val/d", "a b c d"),
+        ("class_1 class_1 class_1 class_2 class_2 class_2", "class_1 class_1 class_1 class_2 class_2 class_2"),
+        ("T-shirt tshirt", "T-shirt tshirt"),
+        ("grade1 grade2 grade3", "grade1 grade2 grade3"),
+        ("scans_batch_1/cat scans_batch_1/dog scans_batch_2/cat", "cat dog cat"),
         ("cat/test cat/train dog/train", "cat cat dog"),
     ],
 )
@@ -31,7 +36,8 @@ def test_the_real_classes_are_found(layout, log, folders, expected):
 
 
 @pytest.mark.parametrize(
-    "folders", ["train2017 val2017", "train/images val/images", "part1 part2", "images_1 images_2"]
+    "folders",
+    ["train2017 val2017", "train/images val/images", "part1 part2", "images_1 images_2", "Moss9_Part-01 Moss9_Part-02"],
 )
 def test_splits_alone_give_no_labels_unless_their_level_is_named(layout, log, folders):
     assert load(layout(folders)).info.label_dim == 0
@@ -48,18 +54,22 @@ def test_a_split_without_classes_beside_one_with_them_gives_none_and_a_warning(l
     ("folders", "doubt"),
     [
         ("trainA trainB testA testB", "look like splits"),
-        ("images masks", "may be no class"),
-        ("2023/cat 2023/dog 2024/cat 2024/dog", "each of them holds cat, dog"),
-        ("train/a train/b val/c val/d", "none of them is in more than one split"),
+        ("test/Cat test/dog train/cat train/dog", "spelt another way in each split"),
+        ("train/jpg test/png", "the only folder in its split"),
+        ("disc1 disc1 disc1 disc2 disc2 disc2", "as in the parts of one set"),
     ],
 )
-def test_an_ambiguous_layout_gets_a_warning(layout, log, folders, doubt):
-    load(layout(folders))
-    assert doubt in warned(log) and "data.class_level" in warned(log)
+def test_a_layout_with_two_readings_is_refused_with_the_key_for_each(layout, folders, doubt):
+    with pytest.raises(InputError, match=f"{doubt}.*data.labels to true.*data.labels to false"):
+        load(layout(folders))
+    assert set(classes(load(layout(folders), labels=True))) == {name.split("/")[-1] for name in folders.split()}
+    assert load(layout(folders), labels=False).info.label_dim == 0
 
 
 def test_the_level_of_the_classes_can_be_chosen(layout, log):
     folder = layout("2023/cat 2023/dog 2024/cat 2024/dog")
+    with pytest.raises(InputError, match=r"each of them holds cat, dog\. Set data.class_level to 1 .* or to 2"):
+        load(folder, labels=True)
     assert classes(load(folder, class_level=2)) == ["cat", "dog", "cat", "dog"] and not warned(log)
     with pytest.raises(InputError, match="fewer than two folders at that level"):
         load(folder, class_level=3)

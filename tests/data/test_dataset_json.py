@@ -56,9 +56,10 @@ def test_labels_may_be_names(labelled):
 
 
 @pytest.mark.parametrize("slip", ["ROSE", "rose.", "ｒｏｓｅ"])
-def test_names_that_look_alike_stay_apart_with_a_warning(labelled, log, slip):
-    assert classes(labelled(manifest(["rose", slip, "rose"]))) == ["rose", slip, "rose"]
-    assert "differ only in case or punctuation" in log.text
+def test_names_that_look_alike_are_refused_until_they_are_confirmed(labelled, slip):
+    with pytest.raises(InputError, match="differ only in case or punctuation"):
+        labelled(manifest(["rose", slip, "rose"]))
+    assert classes(labelled(manifest(["rose", slip, "rose"]), labels=True)) == ["rose", slip, "rose"]
 
 
 @pytest.mark.parametrize("labels", [[2, 0, 2], ["a", "c", "a"]])

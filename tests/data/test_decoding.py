@@ -64,10 +64,9 @@ def test_sixteen_bits_are_scaled_not_clipped(read, kind, dtype):
     np.testing.assert_array_equal(read(content, 16, 16, 1)[..., 0], levels)
 
 
-def test_floating_point_pixels_are_scaled_or_refused(read):
+def test_floating_point_pixels_are_scaled(read):
     assert (read(encoded(Image.new("F", (64, 32), 0.2), "TIFF")) == 51).all()
-    with pytest.raises(InputError, match="outside 0 to 1"):
-        read(encoded(Image.new("F", (64, 32), 900), "TIFF"))
+    assert read(encoded(Image.fromarray(np.float32([[-7, 900]])), "TIFF"), 2, 1, 1).ravel().tolist() == [0, 255]
 
 
 @pytest.mark.parametrize(("mode", "kind"), [("CMYK", "JPEG"), ("CMYK", "TIFF"), ("P", "PNG"), ("RGBA", "PNG")])

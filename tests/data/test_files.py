@@ -104,7 +104,7 @@ def test_links_are_followed_but_not_in_circles(folder, tmp_path, log):
     [
         (["cat/a", "dog/2024/b"], ["cat", "dog"]),
         (["export/pets/cat/a", "export/pets/dog/b"], ["cat", "dog"]),
-        (["test/dog/a", "train/cat/b"], ["dog", "cat"]),
+        (["test/fox/a", "train/cat/b", "train/dog/c"], ["fox", "cat", "dog"]),
         (["cafe\u0301/a", "猫/b"], ["caf\u00e9", "猫"]),
         (["cat/a", "cat/b"], None),
         (["train/a", "val/b"], None),
@@ -128,6 +128,16 @@ def test_an_image_outside_the_class_folders_is_never_passed_over_in_silence(stor
     assert "outside its class folders: stray.png" in log.text
     with pytest.raises(InputError, match=r"stray\.png"):
         load(path, labels=True)
+
+
+@pytest.mark.parametrize("run", ["runs/mine/", ""])
+def test_a_runs_own_files_are_no_data(store, run):
+    photos = {"cat/a.png": shade(1), "dog/samples/b.png": shade(2)}
+    own = dict.fromkeys(["config.yaml", "events.jsonl"], b"") | {"samples/reals.png": shade(3)}
+    own |= {"superseded-1/step0000005.png": shade(4)}
+    stored = {"drive/ck/ckpt_5.pickle": b"", "drive/ck/record/samples/step0000005.png": shade(5)}
+    dataset = load(store(photos | stored | {run + name: content for name, content in own.items()}))
+    assert (shades(dataset), classes(dataset)) == ([1, 2], ["cat", "dog"])
 
 
 def test_asking_for_labels_that_are_not_there_is_refused(store):

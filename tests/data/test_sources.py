@@ -75,10 +75,8 @@ def test_shards_are_no_classes_and_a_missing_one_is_named(folder):
         load(folder / "s-{0..2}.tar")
 
 
-def test_one_image_of_a_sample_can_be_chosen(folder, log):
-    path = write_tar(folder / "a.tar", {"0.png": shade(80), "0.mask.png": shade(255)})
-    load(path)
-    assert "data.image_column to one of: mask.png, png" in warned(log)
+def test_one_image_of_a_sample_can_be_chosen(folder):
+    path = write_tar(folder / "a.tar", {"0.png": shade(80), "0.right.png": shade(255)})
     assert shades(load(path, image_column="png")) == [80]
 
 
@@ -110,10 +108,11 @@ def test_a_bad_parquet_file_gets_the_cause(folder):
         load(folder)
 
 
-def test_a_readmes_picture_does_not_hide_the_shards_in_silence(folder, log):
+def test_a_readmes_picture_does_not_hide_the_shards(folder):
     write_tar(write(folder, {"banner.png": shade(1)}) / "a.tar", FILES)
-    load(folder)
-    assert "not for a.tar" in warned(log)
+    with pytest.raises(InputError, match=r"but also a\.tar.*FOLDER/\*\.tar.*data.companions to true"):
+        load(folder)
+    assert (shades(load(folder / "*.tar")), shades(load(folder, companions=True))) == (LEVELS, [1])
 
 
 @pytest.mark.parametrize("arrange", [lambda image: image, lambda image: image.transpose(2, 0, 1) / 255])

@@ -43,6 +43,11 @@ def lines(*labels):
         CLEAN.replace("a.png", "C:\\photos\\a.png"),
         CLEAN + CLEAN,
         "\ufeff" + CLEAN,
+        CLEAN.replace(",", "   "),
+        CLEAN.partition("\n")[2],
+        "# image class\n" + CLEAN.partition("\n")[2].replace(",", " "),
+        CLEAN.replace("file_name", "Foto"),
+        "My flowers,\n" + CLEAN.partition("\n")[2].replace("\n", ",\n"),
         "sep=;\n" + CLEAN.replace(",", ";"),
         "My flowers,\n,\n" + CLEAN,
         ',label,text,file_name\n0,rose,"red, tall",c.png\n1,thé,,b.png\n2,"rose",x,./a.png',
@@ -70,6 +75,27 @@ def test_each_split_may_have_its_own_table(folder):
     assert classes(load(write_zip(folder / "a.zip", files | tables))) == [*CLASSES, "iris", "rose", "thé"]
 
 
+@pytest.mark.parametrize("table", ["_classes.csv", "*/_classes.csv", "{}/t*/_classes.csv"])
+def test_a_name_or_a_pattern_gives_the_table_of_each_split(folder, tmp_path, table):
+    files = {f"{split}/{name}": content for split in ("test", "train") for name, content in IMAGES.items()}
+    tables = {"test/_classes.csv": CLEAN.encode(), "train/_classes.csv": CLEAN.replace("rose", "iris").encode()}
+    path = write(tmp_path / "set", files | tables)
+    assert classes(load(path, label_table=table.format(path))) == [*CLASSES, "iris", "thé", "iris"]
+
+
+def test_a_list_of_paths_and_classes_may_have_spaces_in_both(folder, log):
+    table = b"gone.png fox\nmy pets/a 1.png golden retriever\nmy pets/b.png  cat\n"
+    write(folder, {"my pets/a 1.png": shade(0), "my pets/b.png": shade(9), "list.txt": table})
+    assert classes(load(folder, label_table="list.txt")) == ["golden retriever", "cat"]
+    assert "cannot be found: gone.png" in warned(log)
+
+
+def test_a_class_called_by_a_number_is_not_taken_for_an_index(labelled):
+    for labels in ["2", "1", "2"], [1, 0, 1]:
+        text = json.dumps({"labels": list(zip(IMAGES, labels, strict=True)), "class_names": ["1", "2", "3"]})
+        assert classes(labelled(text, "dataset.json")) == ["2", "1", "2"]
+
+
 def test_a_key_names_a_table_and_its_columns(folder, tmp_path):
     table = write(tmp_path, {"t.tsv": b"photo\tkind\tage\nc\tx\t1\nb\ty\t2\na\ty\t3"}) / "t.tsv"
     keys = {"label_table": str(table), "image_column": "photo", "label_columns": "Kind"}
@@ -86,6 +112,7 @@ def test_a_key_names_a_table_and_its_columns(folder, tmp_path):
         ("file_name,label\na.png,cat\nb.png,dog\na.png,dog\nc.png,", {}),
         ("file_name,cat,dog\na.png,1,1\nb.png,0,1\nc.png,0,0", {}),
         ("file_name;cat;dog\na.png;TRUE;TRUE\nb.png;FALSE;TRUE\nc.png;FALSE;FALSE", {}),
+        ("3\ncat dog \na.png  1 1\nb.png 0  1\nc.png 0 0\n", {"name": "attr.txt", "label_table": "attr.txt"}),
         (lines(["cat", "dog"], ["dog"], []), {"name": "metadata.jsonl"}),
         ('{"labels": [["a.png", ["cat", "dog"]], ["b.png", ["dog"]], ["c.png", []]]}', {"name": "dataset.json"}),
     ],
@@ -115,17 +142,21 @@ def test_rows_and_images_that_do_not_match_are_named(labelled, log):
 @pytest.mark.parametrize(
     ("text", "doubt"),
     [
-        (CLEAN.replace("label", "photographer"), "'photographer' is taken as the label"),
+        (CLEAN.replace("thé", "Rose."), "differ only in case or punctuation: 'Rose.' and 'rose'"),
+        (CLEAN.replace("label", "photographer"), "'photographer' may be one"),
         (CLEAN.replace("rose", "1").replace("thé", "#DIV/0!"), "mostly numbers, but also '#DIV/0!'"),
-        (CLEAN.replace("thé", "Rose"), "differ only in case or punctuation"),
         (CLEAN.replace("thé", '"rose, tall"'), "set data.label_separator"),
-        (CLEAN.replace("rose", "1").replace("thé", "1.200"), "a continuous value, since it holds 1.2"),
-        ("file_name\na.png", "no column of labels"),
+        (CLEAN.replace("rose", "1").replace("thé", "1.200"), "whole numbers, but also 1.2"),
     ],
 )
-def test_a_doubtful_table_gets_a_warning(labelled, log, text, doubt):
-    labelled(text)
-    assert doubt in warned(log)
+def test_a_table_with_two_readings_is_refused_until_a_key_chooses(labelled, text, doubt):
+    with pytest.raises(InputError, match=f"{doubt}.*data.labels to true"):
+        labelled(text)
+    assert labelled(text, labels=True).info.label_dim
+
+
+def test_a_table_of_file_names_alone_gives_no_labels(labelled, log):
+    assert labelled("file_name\na.png").info.label_dim == 0 and "no column of labels" in warned(log)
 
 
 @pytest.mark.parametrize("rows", ["cat/a.png,Ada\ndog/b.png,Ada", "17,Ada\n18,Bo"])
@@ -151,7 +182,8 @@ def test_captions_are_no_classes(labelled, log):
         (CLEAN.replace(".png", "x.png"), {}, "names none of the images"),
         (CLEAN, {"label_columns": "kind"}, "no column 'kind'. Set data.label_columns to one or more of: label"),
         (CLEAN, {"label_table": "absent.csv"}, "there is no such file"),
-        (CLEAN.partition("\n")[2], {"label_table": "metadata.csv"}, "no column called file_name"),
+        ("photo,label\nx,rose", {"label_table": "metadata.csv"}, "no column called file_name"),
+        ("tall red\na.png 1 1\nb.png 1", {}, "line 3, is not a table divided by spaces"),
         ("file_name;label\na.png;0,5\nb.png;1\nc.png;2", {}, "'0,5', which may be one number or two"),
         ("file_name,x,y\na.png,1,2\nb.png,1,tall", {"label_columns": "x,y"}, "'y' of b.png is 'tall'"),
         (lines([0.5], [0.5, 1], [1]), {"name": "metadata.jsonl"}, "vectors of different lengths"),

@@ -84,7 +84,7 @@ def test_other_features_can_be_chosen(prepared):
     assert classes(words) == [f"level {level}" for level in shades(words)]
     digits = load("tfds:swatches", tfds_dir=prepared, tfds_image_key="small/digit", tfds_label_key="place")
     assert digits.labels(range(6)).tolist() == [[level, 0.5] for level in shades(words)]
-    np.testing.assert_array_equal(digits.images([0])[0, ..., 0], np.pad(np.full((28, 28), shades(words)[0] + 100), 2))
+    np.testing.assert_array_equal(digits.images([0])[0, ..., 0], np.full((28, 28), shades(words)[0] + 100))
 
 
 @pytest.mark.parametrize(

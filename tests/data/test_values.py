@@ -1,4 +1,4 @@
-"""Deep and float images are scaled as their author meant, or there is a warning that names the key to set."""
+"""Deep and float images are scaled as their author meant, or are refused with the key to set."""
 
 import struct
 import zlib
@@ -8,6 +8,7 @@ import pytest
 from PIL import Image
 
 from stylegan.data import DatasetInfo, read_image
+from stylegan.errors import InputError
 from tests.data.drawing import encoded, everything, load, npy, quadrants, shade, warned, write
 
 RAMP = np.arange(256).reshape(16, 16)
@@ -53,7 +54,7 @@ def assert_ramp(dataset):
 
 
 @pytest.mark.parametrize("store", FLOATS.values(), ids=FLOATS)
-@pytest.mark.parametrize(("low", "high"), [(-60, 0), (-2.1, 2.6), (-1.02, 1.02), (-1000, 3000), (0, 1e6), (0, 4.5)])
+@pytest.mark.parametrize(("low", "high"), [(-60, 0), (-2.1, 2.6), (-0.02, 1), (-1000, 3000), (0, 20000), (0, 0.05)])
 def test_floats_of_an_unusual_range_are_scaled_and_it_is_said_on_every_start(folder, log, store, low, high):
     path = store(folder, ramp(low, high))
     for write_cache in False, True, True:
@@ -62,14 +63,13 @@ def test_floats_of_an_unusual_range_are_scaled_and_it_is_said_on_every_start(fol
         assert_ramp(dataset)
         assert dataset.info.range == pytest.approx((low, high))
         assert f"Black to white is {low:.7g} to {high:.7g}" in log.text
-        assert f"run from {low:.7g} to {high:.7g}" in warned(log) and "data.range" in warned(log)
+        assert not warned(log)
 
 
 @pytest.mark.parametrize(("name", "content", "white"), DARK.values(), ids=DARK)
-def test_dark_data_gets_a_warning_whose_advice_works(folder, log, name, content, white):
-    load(write(folder, {name: content}))
-    assert f"run from 0 to {white}, but black to white is 0 to 65535" in warned(log) and "data.range" in warned(log)
-    for setting in "auto", f"0,{white}", [0, white]:
+def test_deep_data_gets_the_range_that_it_uses(folder, log, name, content, white):
+    write(folder, {name: content})
+    for setting in None, "auto", f"0,{white}", [0, white]:
         log.clear()
         assert_ramp(load(folder, range=setting))
         assert not warned(log) and f"Black to white is 0 to {white}" in log.text
@@ -101,19 +101,24 @@ def test_a_range_that_clips_gets_a_warning(folder, log):
     assert "are clipped: the values run from -255 to 255, but black to white is 0 to 255" in warned(log)
 
 
-def test_a_marker_of_missing_data_does_not_flatten_the_rest_in_silence(folder, log):
-    values = ramp(0, 100)
-    values[0, :3] = -9999
-    load(write(folder, {"a.tif": tiff(values)}), range="auto")
-    assert "nearly flat" in warned(log) and "without outliers" in warned(log)
+def test_an_offset_in_16_bits_is_taken_away(folder):
+    assert_ramp(load(write(folder, {"a.tif": tiff(ramp(29000, 31550, np.uint16))})))
 
 
-def test_masks_of_0_and_1_get_a_warning_but_one_dark_photo_does_not(folder, log):
+@pytest.mark.parametrize(("values", "outlier"), [(ramp(0, 100), -9999), (ramp(0, 4095, np.uint16), 65535)])
+def test_an_outlier_that_would_flatten_the_rest_is_refused_with_a_range_that_works(folder, log, values, outlier):
+    write(folder, {"a.tif": tiff(np.where(RAMP < 3, outlier, values).astype(values.dtype))})
+    with pytest.raises(InputError, match=r"nearly flat.*Set data\.range to") as refusal:
+        load(folder)
+    suggested = str(refusal.value).split("data.range to ")[1].split()[0]
+    np.testing.assert_allclose(everything(load(folder, range=suggested))[0, 1:, :, 0], RAMP[1:], atol=8)
+
+
+def test_masks_of_0_and_1_are_refused_but_one_dark_photo_is_not(folder, log):
     write(folder, {"mask.png": encoded(Image.fromarray((RAMP % 2).astype(np.uint8)))})
-    load(folder)
-    assert "run from 0 to 1, but black to white is 0 to 255" in warned(log)
+    with pytest.raises(InputError, match="run from 0 to 1, out of 255"):
+        load(folder)
     assert everything(load(folder, range="auto")).max() == 255
-    log.clear()
     load(write(folder, {"photo.png": encoded(quadrants(16, 16))}))
     assert not warned(log)
 

@@ -5,7 +5,7 @@ import numpy as np
 
 from stylegan.data import Batch
 from stylegan.gan import rng as gan_rng
-from stylegan.gan.phases import MicroBatch
+from stylegan.gan.recipe import MicroBatch
 from tests.metrics import seeded
 from tests.tiny import tiny_step
 

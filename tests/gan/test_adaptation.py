@@ -10,11 +10,11 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 from scipy.special import softmax
 
 from stylegan.checkpoint import read_checkpoint
-from stylegan.config.small_data import AdaptConfig
-from stylegan.gan import adaptation
-from stylegan.gan.discriminators import AugmentedDiscriminator
 from stylegan.gan.initialization import initial_state
-from stylegan.gan.phases import DISCRIMINATOR, GENERATOR, R1
+from stylegan.gan.recipe import Labelled
+from stylegan.gan.recipes import adapt
+from stylegan.gan.recipes.adapt import DISCRIMINATOR, GENERATOR
+from stylegan.gan.recipes.stylegan2 import R1
 from tests.gan.samples import loss_of, random_draws
 from tests.tiny import Workplace, leaves, tiny_step
 
@@ -23,7 +23,7 @@ CONFIG = tiny_step()[0]
 
 def adapting(size):
     architecture = dataclasses.replace(CONFIG.architecture, width=size, height=size, channel_base=512)
-    settings = {"adapt": AdaptConfig(enabled=True, anchors=3), "augment_groups": (), "ada": None}
+    settings = {"recipe": adapt.RECIPE, "anchors": 3, "augment_groups": (), "ada": None}
     return dataclasses.replace(CONFIG, architecture=architecture, **settings)
 
 
@@ -39,7 +39,7 @@ def test_distance_consistency_is_the_plain_calculation_and_zero_between_equal_ge
     source, adapted = start.state_G.params, initial_state(ADAPTING, seed=1).state_G.params
     layers = [0, 3, 1, 3]
     draws = random_draws(ADAPTING, 0, 0, GENERATOR.id, np.arange(4))._replace(choice=(np.array(layers) + 0.5) / 4)
-    activations = jax.jit(functools.partial(adaptation.activations, ADAPTING))
+    activations = jax.jit(functools.partial(adapt.activations, ADAPTING))
 
     def shares(params):
         outputs = [np.asarray(output, np.float64) for output in activations(params, draws)]
@@ -51,7 +51,7 @@ def test_distance_consistency_is_the_plain_calculation_and_zero_between_equal_ge
         return np.array(rows)
 
     expected = 1000 * np.sum(shares(source) * np.log(shares(source) / shares(adapted))) / 12
-    loss = jax.jit(functools.partial(adaptation.consistency_loss, ADAPTING))
+    loss = jax.jit(functools.partial(adapt.consistency_loss, ADAPTING))
     assert expected > 1 and float(loss(adapted, source, draws)) == pytest.approx(expected, rel=1e-3)
     assert float(loss(source, source, draws)) == 0
 
@@ -60,10 +60,10 @@ def test_distance_consistency_is_the_plain_calculation_and_zero_between_equal_ge
 def test_every_fourth_step_samples_near_the_anchors_and_the_others_judge_patches(start, step):
     ordinary = random_draws(ADAPTING, 0, step, GENERATOR.id, np.arange(3000))
     state = start.replace(step=np.int32(step))
-    draws = adaptation.sample_near_anchors(ADAPTING, state, ordinary)
-    assert adaptation.is_anchored(ADAPTING, state) == (step % 4 == 0)
+    draws = adapt.sample_near_anchors(ADAPTING, state, ordinary)
+    assert adapt.is_anchored(ADAPTING, state) == (step % 4 == 0)
     if step % 4:
-        jax.tree.map(np.testing.assert_array_equal, draws, ordinary)
+        jax.tree.map(np.testing.assert_array_equal, draws._replace(keys=None), ordinary._replace(keys=None))
         return
     offsets = np.asarray(draws.z)[:, None] - start.z_latent_anchors
     nearest = np.linalg.norm(offsets, axis=2).argmin(axis=1)
@@ -76,12 +76,12 @@ def test_a_patch_logit_sees_a_part_of_the_image_and_a_whole_logit_all_of_it(star
     images = np.random.default_rng(0).uniform(-1, 1, (4, 16, 16, 3)).astype(np.float32)
 
     @jax.jit
-    def pixels_seen(by_patches):
-        D = AugmentedDiscriminator(ADAPTING.discriminator, {"params": start.state_D.params}, (), 0, None, by_patches)
-        gradient = jax.grad(lambda x: D.of_reals(x, np.eye(4, 2)).ordinary[0, 0])(images)
+    def pixels_seen(step):
+        (judge,), state = adapt.RECIPE.judges, start.replace(step=step)
+        gradient = jax.grad(lambda x: judge.logits(ADAPTING, state, Labelled(x, np.eye(4, 2)))[0, 0])(images)
         return gradient[0].any(axis=-1).sum()
 
-    assert 0 < pixels_seen(True) < 64 and pixels_seen(False) == 256
+    assert 0 < pixels_seen(1) < 64 and pixels_seen(0) == 256
 
 
 @pytest.mark.parametrize("phase", [GENERATOR, DISCRIMINATOR, R1])
@@ -104,7 +104,7 @@ def test_patches_are_tapped_before_the_residual_sum_and_r1_is_always_of_whole_im
 
 def test_the_generator_is_trained_on_distance_consistency_too(start):
     other = initial_state(ADAPTING, seed=1).state_G.params
-    loss, metrics = loss_of(ADAPTING, GENERATOR)(start.replace(params_source_G=other))
+    loss, metrics = loss_of(ADAPTING, GENERATOR)(start.with_entries({"params_source_G": other}))
     assert metrics["loss/consistency"].min() > 1
     np.testing.assert_allclose(loss, metrics["loss/G"] + metrics["loss/consistency"], rtol=1e-6)
 

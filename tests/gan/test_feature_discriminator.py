@@ -12,14 +12,12 @@ from jax.flatten_util import ravel_pytree
 from stylegan import InputError
 from stylegan.checkpoint import read_checkpoint
 from stylegan.config.feature_d import FeatureDConfig
+from stylegan.features.backbone import frozen_weights
 from stylegan.features.resnet import RESNETS
 from stylegan.features.weights import read_weights
-from stylegan.gan import losses
-from stylegan.gan.discriminators import AugmentedDiscriminator, Logits
-from stylegan.gan.feature_discriminator import FeatureDiscriminator, Head, frozen_weights
-from stylegan.gan.initialization import initial_state
 from stylegan.gan.optimizers import lazy_adam, slowing_noise
-from stylegan.gan.rng import random_draws
+from stylegan.gan.recipes.fast import heads
+from stylegan.gan.recipes.fast.heads import FeatureDiscriminator, Head
 from stylegan.networks.compute import Compute
 from stylegan.networks.convolution import Convolutions
 from tests.backbone import write_backbone
@@ -35,7 +33,7 @@ def keys_for(backbone):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", RESNETS)
-def test_a_backbone_agrees_with_timm_and_its_weights_foretell_the_scale_of_its_taps(name):
+def test_a_backbone_agrees_with_timm_and_its_weights_predict_the_scale_of_its_taps(name):
     network, recorded = RESNETS[name], np.load(Path(__file__).with_name("timm.npz"))
     tensors = read_weights(name, network.published, network.shapes(), None)
     taps = jax.jit(network.taps, static_argnums=2)(network.convert(tensors), timm_image(), Convolutions())
@@ -53,9 +51,9 @@ def test_a_backbone_agrees_with_timm_and_its_weights_foretell_the_scale_of_its_t
     ],
 )
 def test_three_heads_judge_any_kind_of_image_on_one_grid(backbone, shape, label_dim, precision, resolution, grid):
-    heads = FeatureDiscriminator(FeatureDConfig(resolution=resolution), Compute(Convolutions(), precision))
-    inputs = frozen_weights(DEFAULT, backbone), np.zeros((4, *shape), np.float32), np.eye(4, label_dim)
-    logits, _ = jax.eval_shape(heads.init_with_output, jax.random.key(0), *inputs)
+    network = FeatureDiscriminator(FeatureDConfig(resolution=resolution), Compute(Convolutions(), precision))
+    inputs = frozen_weights(DEFAULT, backbone, 64), np.zeros((4, *shape), np.float32), np.eye(4, label_dim)
+    logits, _ = jax.eval_shape(network.init_with_output, jax.random.key(0), *inputs)
     assert logits.shape == (4, 3 * grid[0] * grid[1]) and logits.dtype == np.float32
 
 
@@ -93,25 +91,10 @@ def test_a_checkpoint_has_the_backbones_hash_and_refuses_other_weights(fake_work
     assert place.steps_saved() == [2, 3] and "loss/heads" in place.rows()[-1]
 
 
-@pytest.mark.slow
-def test_the_heads_add_a_hinge_loss_for_both_players():
-    class Fixed(AugmentedDiscriminator):
-        def of_fakes(self, images, labels):
-            return Logits(np.zeros((4, 1)), np.tile([0.5, -3.5], (4, 1)))
-
-        def of_reals(self, images, labels):
-            return Logits(np.zeros((4, 1)), np.tile([0.5, 3], (4, 1)))
-
-    config, labels = tiny_step()[0], np.eye(4, 2)
-    params, D = initial_state(config, 0).state_G.params, Fixed(*[None] * 5)
-    config = dataclasses.replace(config, feature_d=FeatureDConfig(loss_weight=2))
-
-    @jax.jit
-    def both():
-        given = config, params, D, random_draws(config, 0, 0, 0, np.arange(4)), labels
-        return losses.generator_loss(*given, None)[0], losses.discriminator_loss(*given, losses.Reals(None, labels))[0]
-
-    np.testing.assert_allclose(both(), [[np.log(2) + 2 * 1.5] * 4, [2 * np.log(2) + 0.25 + 0.75] * 4], rtol=1e-6)
+def test_the_heads_have_a_hinge_loss_for_both_players():
+    config = dataclasses.replace(tiny_step()[0], feature_d=FeatureDConfig(loss_weight=2))
+    real, fake = np.array([[0.5, 3]]), np.array([[0.5, -3.5]])
+    assert heads.generator_loss(config, fake)[0] == 2 * 1.5 and heads.hinge(real, fake)[0] == 0.25 + 0.75
 
 
 @pytest.mark.slow

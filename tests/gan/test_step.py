@@ -14,7 +14,7 @@ from stylegan import parallel, runtime
 from stylegan.gan import updates
 from stylegan.gan.initialization import initial_state
 from stylegan.gan.losses import mixed_styles, path_length_penalty
-from stylegan.gan.phases import DISCRIMINATOR, GENERATOR, PATH_LENGTH, R1
+from stylegan.gan.recipes.stylegan2 import DISCRIMINATOR, GENERATOR, PATH_LENGTH, R1
 from stylegan.gan.step import TrainingStep
 from stylegan.networks.compute import FORMULATIONS, Compute
 from tests.gan.samples import batch_of, loss_of, random_draws
@@ -110,7 +110,7 @@ def test_a_lone_bad_gradient_is_skipped_and_counted(start, take_step):
     poisoned.labels[7] = np.nan  # on the second device only
     state = take_step(parallel.replicate(start), poisoned, 1)
     after = parallel.unreplicate(state)
-    assert after.skipped_updates == 1 and after.skipped_in_a_row.tolist() == [0, 0, 1, 0, 0]
+    assert after.skipped_updates == 1 and after.skipped_in_a_row.tolist() == [0, 0, 1, 0]
     jax.tree.map(np.testing.assert_array_equal, after.state_D, start.state_D)
     assert after.augment["updates"] == 0
     assert after.state_G.step == 1 and all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(state))
@@ -131,13 +131,26 @@ def test_later_steps_compile_nothing_and_keep_the_replicas_equal(start, take_ste
     assert all(np.array_equal(*np.asarray(leaf)) for leaf in jax.tree.leaves(state))
 
 
+def test_the_host_waits_only_for_the_step_before_so_that_the_devices_always_have_work(monkeypatch):
+    take_step, happened = TrainingStep(CONFIG, HYPERPARAMETERS), []
+
+    def update(step, *_):
+        happened.append(f"queued {step}")
+        return step, step
+
+    take_step._updates, take_step._finish = dict.fromkeys(take_step.intervals, update), lambda step: step + 1
+    monkeypatch.setattr(jax, "block_until_ready", lambda step: happened.append(f"waited for {step}"))
+    take_step(take_step(1, batch_of(8), 1), batch_of(8), 2)
+    assert happened == [*["queued 1"] * 2, "waited for None", *["queued 2"] * 2, "waited for 1"]
+
+
 @pytest.mark.slow
 def test_a_half_batch_that_does_not_divide_among_the_devices_gives_the_same_path_length(start):
     config = dataclasses.replace(CONFIG, batch=6, mbstd_group=3)
     batch, draws = batch_of(6), random_draws(config, 0, 0, PATH_LENGTH.id, np.arange(3), True)
     on_two = parallel.on_devices(lambda *given: updates.gradients(config, PATH_LENGTH, *given))
     take_step = TrainingStep(config, HYPERPARAMETERS)
-    gradients, _ = parallel.unreplicate(
+    gradients, *_ = parallel.unreplicate(
         on_two(parallel.replicate(start), take_step.hyperparameters, take_step.inputs(PATH_LENGTH, batch))
     )
 
@@ -174,9 +187,10 @@ def test_running_out_of_memory_is_explained():
         jax.numpy.zeros(2**60, np.uint8).block_until_ready()
 
 
-def test_the_deterministic_switch_is_a_flag_that_xla_accepts():
+def test_the_deterministic_switch_is_a_flag_that_xla_accepts_and_keeps_timed_kernels_out():
     script = (
-        "from stylegan.runtime import *; start(1, deterministic=True); jax.devices(); print(os.getenv('XLA_FLAGS'))"
+        "from stylegan.runtime import *; start(1, deterministic=True); jax.devices();"
+        "print(os.getenv('XLA_FLAGS'), jax.config.jax_persistent_cache_enable_xla_caches)"
     )
     result = subprocess.run([sys.executable, "-c", script], env=environment(1), capture_output=True, text=True)
-    assert result.returncode == 0 and "--xla_gpu_deterministic_ops=true" in result.stdout
+    assert result.returncode == 0 and "--xla_gpu_deterministic_ops=true none" in result.stdout

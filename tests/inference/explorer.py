@@ -32,8 +32,9 @@ sys.exit(main())
 OVERTAKING = """() => {
   const promptly = window.fetch, pause = () => new Promise((wake) => setTimeout(wake, 50));
   window.unanswered = [];
+  window.overtaking = true;
   window.fetch = async (url, options) => {
-    if (!String(url).endsWith("/predict")) return promptly(url, options);
+    if (!String(url).endsWith("/predict") || !window.overtaking) return promptly(url, options);
     unanswered.push(options);
     const answer = await promptly(url, options);
     while (unanswered.at(-1) !== options) await pause();
@@ -46,13 +47,18 @@ OVERTAKING = """() => {
 @contextlib.contextmanager
 def serving(network, temporary):
     """Yields the address. SIGTERM must then end it quietly, with no file left in `temporary`."""
-    temporary.mkdir()
+    temporary.mkdir(exist_ok=True)
     command = [sys.executable, "-c", OFFLINE, "explore", "--network", network, "--port", "0"]
+    command += ["--features", "none"]
+    places = {"TMPDIR": str(temporary), "XDG_DATA_HOME": str(temporary.parent / "my data")}
     options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
-    with subprocess.Popen(command, env=environment(1) | {"TMPDIR": str(temporary)}, **options) as server:
+    with subprocess.Popen(command, env=environment(1) | places, **options) as server:
         try:
-            address = re.match(r"Open (http://127\.0\.0\.1:\d+) ", first := server.stdout.readline())
-            assert address, first
+            said = ""
+            while not (address := re.search(r"Open (http://127\.0\.0\.1:\d+) ", said)):
+                line = server.stdout.readline()
+                assert line, said
+                said += line
             yield address[1]
         finally:
             server.terminate()
@@ -64,7 +70,8 @@ def serving(network, temporary):
 
 class User:
     def __init__(self, page, address):
-        self.page = page
+        self.page, self.failures = page, []
+        page.on("response", lambda answer: answer.status >= 500 and self.failures.append(answer.url))
         page.goto(address)
         page.wait_for_selector("#seeds img")
 
@@ -78,6 +85,8 @@ class User:
         self.page.evaluate(OVERTAKING)
         self.press(button)
         self.page.wait_for_function("unanswered.length > 0")
+        self.page.wait_for_timeout(1000)
+        self.page.evaluate("overtaking = false")  # The page polls, so there would always be a later request.
         self.page.wait_for_function("unanswered.length == 0")
 
     def type(self, label, value):
@@ -93,9 +102,16 @@ class User:
     def tick(self, style):
         self.page.get_by_role("checkbox", name=str(style), exact=True).click()
 
-    def upload(self, file):
-        self.page.locator("#upload input[type=file]").set_input_files(file)
-        self.page.locator("#upload .file-preview").wait_for()
+    def upload(self, files, place="#upload"):
+        self.page.locator(f"{place} input[type=file]").set_input_files(files)
+        self.page.locator(f"{place} .file-preview").wait_for()
+
+    def has_favourites(self, count):
+        self.page.wait_for_function(f"document.querySelectorAll('#favourites button').length == {count}")
+
+    def keep(self, count):
+        self.press("Keep as a favourite")
+        self.sees("#notice [role=status]", f"Kept. Favourites: {count}.")
 
     def sees(self, selector, text):
         self.page.locator(selector).filter(has_text=text).first.wait_for()

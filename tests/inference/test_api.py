@@ -10,8 +10,9 @@ import pytest
 import stylegan
 from stylegan import parallel
 from stylegan.inference.generator import model_of
-from stylegan.inference.sampler import WEIGHTS, Sampler
+from stylegan.inference.sampler import Sampler
 from stylegan.networks.compute import Compute
+from stylegan.networks.generator import EMA_ENTRIES
 from tests.inference.pixels import distance
 
 
@@ -45,7 +46,7 @@ def test_the_steps_from_seed_to_image_can_be_taken_one_by_one(generator):
 
 def test_the_trainers_sampler_gives_the_same_images(trained, generator):
     sampler = Sampler(trained.architecture, Compute.for_device())
-    weights = parallel.replicate({name: trained.saved[name] for name in WEIGHTS})
+    weights = parallel.replicate({name: trained.saved[name] for name in EMA_ENTRIES})
     pixels = sampler(weights, generator.z(range(40)), np.eye(2)[np.arange(40) % 2], 0.5)
     assert distance(pixels, generator.images(range(40), trunc=0.5)) <= 1
 
@@ -154,6 +155,18 @@ def test_apply_has_the_gradient_that_differences_give(generator):
     np.testing.assert_allclose(by_params["params_ema_G"]["synthesis"]["b8"]["torgb"]["bias"], 1 / 3, rtol=1e-5)
 
 
+def test_apply_map_is_a_differentiable_map(generator):
+    z, labels = generator.z([3]), np.eye(2)[:1]
+    w, slope = jax.jit(
+        lambda z: jax.jvp(
+            lambda z: generator.apply_map(generator.params, z, labels, trunc=0.5), [z], [jnp.ones_like(z)]
+        )
+    )(z)
+    np.testing.assert_allclose(w, generator.map(z, label=0, trunc=0.5), atol=1e-5)
+    above, below = (generator.map(z + step, label=0, trunc=0.5) for step in (1e-3, -1e-3))
+    np.testing.assert_allclose(slope, (above - below) / 2e-3, atol=5e-3)
+
+
 MISTAKES = {
     "such as [85] or range(8)": lambda g: g.images(8),
     "The seeds are '0-7'": lambda g: g.images("0-7"),
@@ -173,7 +186,11 @@ MISTAKES = {
     "The truncation cutoff is -1": lambda g: g.batches([1], trunc_cutoff=-1),
     "k is 9. Give a whole number from 1 to 8": lambda g: g.directions(9),
     "The direction is 8": lambda g: g.edit(g.w([1]), 8, 1),
-    "a vector of 8 numbers, not all 0": lambda g: g.edit(g.w([1]), np.zeros(8), 1),
+    "The direction has the shape [3, 8], but this generator needs [8] or [4, 8]": lambda g: g.edit(
+        g.w([1]), np.ones((3, 8)), 1
+    ),
+    "use apply_map": lambda g: jax.grad(lambda z: g.map(z, label=0).sum())(g.z([1])),
+    "all zeros": lambda g: g.edit(g.w([1]), np.zeros(8), 1),
     "There is no style 4": lambda g: g.edit(g.w([1]), 0, 1, styles=range(10**12)),
     "3 amounts for 2 rows": lambda g: g.edit(g.w([1, 2]), 0, [1, 2, 3]),
     "The params lack noise_const/0": lambda g: g.with_params(g.params["params_ema_G"]),

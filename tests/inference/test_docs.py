@@ -21,10 +21,13 @@ def examples(language):
 @pytest.mark.optimised
 def test_the_commands():
     for line in "".join(examples("sh")).splitlines():
+        # The default features and tuning have tests of their own, and would take most of this test's time.
+        line += " --features none" * (" project " in line) + " --num-steps 20 --tune-steps 20" * ("--tune" in line)
         program, *arguments = shlex.split(line, comments=True)
         assert program == "stylegan" and main(arguments) == 0, line
     assert psnr(read("found/proj.png"), read("out/seed0085.png")) >= 25
     assert distance(read("found/proj00.png"), read("found/proj.png")) <= 1
+    assert psnr(read("mine/proj.png"), read("out/seed0085.png")) >= 25 and Path("out/boot.png").exists()
 
 
 @pytest.mark.slow

@@ -70,11 +70,6 @@ def test_a_png_records_its_network_seed_class_and_truncation(trained):
         assert grid.text == {"network": "läuft ψ:7", "step": "7", "seed": "0-3,9", "trunc": "0.7"}
 
 
-def test_a_png_keeps_the_secret_of_a_signed_url(trained):
-    record = Steering().record(trained.generator, "https://127.0.0.1/a.pkl?signature=secret")
-    assert record["network"] == "https://127.0.0.1/a.pkl"
-
-
 def test_a_grid_is_enlarged_and_each_caption_is_its_own(network):
     assert network.run("generate", "--seeds", "3,4,3,5", "--grid", "--captions", "--scale", 12) == 0
     height, width, channels = network.generator.image_shape

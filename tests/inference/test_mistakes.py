@@ -1,4 +1,4 @@
-"""A mistake in any of the four commands gets one line and exit 2, before an image is made or a file is written."""
+"""A mistake in any of the sampling commands gets one line and exit 2, before an image is made or a file is written."""
 
 import errno
 from pathlib import Path
@@ -15,6 +15,7 @@ GOOD_FLAGS = {
     "mix": ["--rows", "1", "--cols", "2"],
     "interpolate": ["--seeds", "0-3", "--w-frames", "2", "--output", "out/a.mp4"],
     "project": ["--target", "proj.png", "--class", "0"],
+    "directions": [],
 }
 MISTAKES = [
     *((command, "--network nowhere", "nowhere") for command in GOOD_FLAGS),
@@ -31,18 +32,21 @@ MISTAKES = [
     ("generate", "--outdir text", "Cannot write to the folder"),
     ("generate", "--grid --outdir taken", "there is a folder of that name"),
     ("generate", "--projected-w nowhere.npz", "Cannot read nowhere.npz"),
-    ("generate", "--projected-w text", "not an .npz file with an array named w"),
-    ("generate", "--projected-w z.npz", "not an .npz file with an array named w"),
+    ("generate", "--projected-w text", "not an .npz, .npy or .pt file"),
+    ("generate", "--projected-w z.npz", "holds z, but no array named w"),
     ("generate", "--projected-w large.npz", "[1, 18, 512], but this generator needs [N, 4, 8]"),
     ("generate", "--projected-w large.npz --seeds 1", "Leave out --seeds"),
-    ("generate", "--projected-w objects.npy", "or an .npy file"),
+    ("generate", "--projected-w objects.npy", "file of numbers"),
     ("generate", "--trunc-cutoff -1", "cutoff is -1"),
     ("generate", "--mix-seed -1", "-1 is not a seed"),
     ("generate", "--mix-styles 1", "without --mix-seed"),
     ("generate", "--mix-seed 1 --mix-styles 4", "has the styles 0-3"),
     ("generate", "--edit 1", "as in 0:1.5,3:-2"),
     ("generate", "--edit 8:1", "from 0 to 7"),
-    ("generate", "--edit 1:nan", "finite numbers"),
+    ("interpolate", "--edit 1:nan", "with its amount"),
+    ("interpolate", "--sweep nowhere.npz:1", "Cannot read nowhere.npz"),
+    ("interpolate", "--edit large.npz:1", "holds w, but no array named direction"),
+    ("interpolate", "--edit-styles 1", "without --edit or --sweep"),
     ("generate", "--captions", "without --grid"),
     ("generate", "--scale 0", "--scale is 0"),
     ("generate", "--scale 100000", "Use a smaller scale"),
@@ -74,6 +78,18 @@ MISTAKES = [
     ("project", "--target text", "not an image"),
     ("project", "--outdir .", "would replace the target"),
     ("project", "--num-steps 0", "--num-steps is 0"),
+    ("project", "--tune-steps 5", "without --tune"),
+    ("project", "--tune --tune-steps 1000001", "from 1 to 1000000"),
+    ("project", "--tune --outdir photos", "is not an earlier result"),
+    ("directions", "--positive rose", "give both --positive and --negative"),
+    ("directions", "--positive rose --negative tulip", "There is no file or folder tulip. There is no class tulip"),
+    ("directions", "--positive rose --negative 1", "do not differ"),
+    ("directions", "--positive photos --negative proj.png", "photos/b.jpg"),
+    ("directions", "--positive taken --negative proj.png", "There are no images in taken"),
+    ("directions", "--positive 0 --negative 1 --output a.png", "ends in .npz"),
+    ("directions", "--positive 0 --negative 1 --edit-styles 9", "has the styles 0-3"),
+    ("directions", "--amount nan", "above 0"),
+    ("directions", "--seeds 0-9999", "A grid holds at most"),
     ("project", "--seed -1", "--seed is -1"),
     ("project", "--background blurple", "not an opaque colour"),
     ("project", "--weights nowhere.safetensors", "nowhere.safetensors"),
@@ -89,6 +105,7 @@ def files(in_an_empty_folder):
     Path("photos").mkdir()
     Image.new("RGB", (8, 8)).save("photos/a.jpg")
     Path("photos/b.jpg").write_text("damaged")
+    Path("photos/generator.safetensors").write_text("mine")
     np.save("objects.npy", np.array([{}]))
     np.savez("z.npz", z=np.zeros((1, 8)))
     np.savez("large.npz", w=np.zeros((1, 18, 512)))
@@ -96,7 +113,7 @@ def files(in_an_empty_folder):
 
 @pytest.mark.parametrize(("command", "flags", "message"), MISTAKES)
 def test_a_mistake_is_found_before_the_work(trained, capsys, monkeypatch, command, flags, message):
-    for owner, work in ((Sampler, "synthesise"), (projection, "project")):
+    for owner, work in ((Sampler, "synthesise"), (projection.Search, "starts")):
         monkeypatch.setattr(owner, work, lambda *_, **__: pytest.fail("The work has started."))
     before = sorted(Path().rglob("*"))
     assert trained.run(command, *GOOD_FLAGS[command], *flags.split()) == 2

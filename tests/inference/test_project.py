@@ -1,5 +1,6 @@
-"""`stylegan project` finds a generated image again, and its styles alone give the result."""
+"""`stylegan project` finds a generated image again, and with `--tune` any photo."""
 
+import types
 from pathlib import Path
 
 import jax
@@ -7,15 +8,25 @@ import numpy as np
 import pytest
 from PIL import Image
 
+import stylegan
+from stylegan import console
 from stylegan.checkpoint import Checkpointer
 from stylegan.cli import main
 from stylegan.data import read_image
-from stylegan.features import FeatureNetwork
 from stylegan.images import save_png
-from stylegan.inference import projection
+from stylegan.inference import steps
 from stylegan.inference.generator import model_of
-from stylegan.inference.sampler import WEIGHTS
+from stylegan.inference.perceptual import Perception, load_perception
+from stylegan.inference.projection import Search
+from stylegan.networks.generator import EMA_ENTRIES
 from tests.inference.pixels import distance, psnr, read
+
+# Two pictures that no generator of the tests can draw.
+FOREIGN = np.random.RandomState(0).randint(40, 216, (2, 4, 4, 3), np.uint8).repeat(2, axis=1).repeat(2, axis=2)
+
+
+def search(generator, label=None, steps=1):
+    return Search(model_of(generator), "w", steps, label, 0)
 
 
 def recover(network, w, tmp_path, *flags):
@@ -27,8 +38,8 @@ def recover(network, w, tmp_path, *flags):
     assert found.shape == (1, 4, 8) and found.dtype == np.float32
     assert distance(read("out/target.png"), target) == 0
     assert distance(read("out/proj.png"), network.direct_pixels(found)[0]) <= 1
-    start = projection.choose_start(model_of(network.generator), target, None)
-    assert psnr(network.generator.synthesise(start.mean)[0], target) < 25 <= psnr(read("out/proj.png"), target)
+    start = search(network.generator).starts(target[None])[:, None].repeat(4, axis=1)
+    assert psnr(read("out/proj.png"), target) >= max(25, psnr(network.generator.synthesise(start)[0], target) + 3)
     return found
 
 
@@ -42,7 +53,7 @@ def recover(network, w, tmp_path, *flags):
 )
 def test_a_generated_image_is_recovered_in_w(networks, kind, tmp_path):
     network = networks[kind]
-    w = recover(network, network.generator.w([85]), tmp_path, "--features", "none", "--num-steps", 300)
+    w = recover(network, network.generator.w([85]), tmp_path, "--features", "none", "--space", "w")
     assert (w == w[:, :1]).all()
 
 
@@ -57,7 +68,8 @@ def test_python_finds_what_the_command_does_from_a_file_an_image_or_pixels(train
     assert generator.project(np.zeros((30, 20), np.uint8), features="none", num_steps=1).shape == (1, 4, 8)
 
 
-def test_each_image_of_a_folder_is_projected_as_it_would_be_alone(trained):
+def test_each_image_of_a_folder_is_projected_as_it_would_be_alone(trained, monkeypatch):
+    monkeypatch.setattr("stylegan.cli.project._PHOTOS_A_GROUP", 2)
     names = {"a.bmp": "a.bmp", "a.png": "a.png", "more/b.png": "more/b"}
     Path("photos/more").mkdir(parents=True)
     Path("photos/notes.txt").write_text("no image")
@@ -67,8 +79,9 @@ def test_each_image_of_a_folder_is_projected_as_it_would_be_alone(trained):
     for _ in range(2):  # The results of the first are no photos for the second.
         assert trained.run("project", *flags) == 0
     alone = [trained.generator.project(f"photos/{name}", features=None, num_steps=5) for name in names]
-    np.testing.assert_array_equal(np.load("photos/out/projected_w.npz")["w"], np.concatenate(alone))
-    for w, folder in zip(alone, names.values(), strict=True):
+    together = np.load("photos/out/projected_w.npz")["w"]
+    np.testing.assert_allclose(together, np.concatenate(alone), atol=1e-3)
+    for w, folder in zip(together[:, None], names.values(), strict=True):
         assert distance(read(f"photos/out/{folder}/proj.png"), trained.generator.synthesise(w)[0]) == 0
 
 
@@ -76,7 +89,7 @@ def test_each_image_of_a_folder_is_projected_as_it_would_be_alone(trained):
 @pytest.mark.optimised
 def test_a_mixed_image_is_recovered_in_w_plus_with_the_default_features(trained, tmp_path):
     mixed = trained.generator.w([85, 4, 7, 2])[None, :, 0]
-    w = recover(trained, mixed, tmp_path, "--space", "w+", "--num-steps", 150)
+    w = recover(trained, mixed, tmp_path, "--num-steps", 150)
     assert np.abs(w - w[:, :1]).max() > 0.1
 
 
@@ -86,7 +99,7 @@ def test_a_photo_is_read_as_training_would_read_it(trained):
     exif[0x0112] = 6  # The camera was on its side.
     Image.fromarray(np.random.RandomState(0).randint(0, 256, (20, 50, 3), np.uint8)).save("a.jpg", exif=exif)
     with Checkpointer("padded") as checkpointer:
-        entries = {name: trained.saved[name] for name in (*WEIGHTS, "architecture", "dataset")}
+        entries = {name: trained.saved[name] for name in (*EMA_ENTRIES, "architecture", "dataset")}
         checkpointer.save(0, entries | {"config": {"data": {"fit": "pad", "background": "blue"}}})
     flags = "--background", "red", "--features", "none", "--num-steps", "1"
     assert main(["project", "--network", "padded", "--target", "a.jpg", *flags]) == 0
@@ -105,30 +118,77 @@ def test_the_perceptual_term_steers_the_search(trained):
     target, *others = generator.images(range(20))
     # The other pixels pull toward one image, and this one toward another.
     target[0, 0] = max((image[0, 0] for image in others), key=lambda colour: distance(colour, target[0, 0]))
-    start = projection.choose_start(model_of(generator), target, None)
 
-    def error_there(features):
-        options = {"space": "w", "steps": 200, "seed": 0, "advance": lambda _: None}
-        w = projection.project(model_of(generator), target, start, features, **options)
+    def error_there(activations):
+        w = search(generator, steps=200).run(target[None], Perception({}, activations), None)
         return distance(generator.synthesise(w)[0, 0, 0], target[0, 0])
 
-    assert error_there(FeatureNetwork("corner", {}, None, only_the_first_pixel)) < error_there(None) / 2
+    assert error_there(only_the_first_pixel) < error_there(load_perception(None).activations) / 2
 
 
-def test_the_search_starts_from_the_nearest_class_unless_one_is_given(trained):
+def test_the_search_starts_from_the_nearest_sample_of_any_class_or_of_the_given_one(trained):
     generator = trained.generator
-    means = generator.w([0, 1], trunc=0, class_mean=True)
-    for label, target in enumerate(generator.synthesise(means)):
-        for given, expected in ((None, label), (1 - label, 1 - label)):
-            start = projection.choose_start(model_of(generator), target, given)
-            assert np.linalg.norm(means - start.mean, axis=(1, 2)).argmin() == expected
+    z = np.random.default_rng(0).standard_normal((512, 8))
+    daisies, roses = (generator.map(z, label=label) for label in (0, 1))
+    photos = generator.synthesise([daisies[10], roses[11]])
+    np.testing.assert_allclose(search(generator).starts(photos), [daisies[10, 0], roses[11, 0]], atol=1e-5)
+    for start in search(generator, "rose").starts(photos):
+        assert np.abs(roses[:, 0] - start).max(axis=1).min() < 1e-5
 
 
-def test_the_noise_penalty_finds_a_picture_at_any_scale():
-    penalty = jax.jit(projection.noise_penalty)
-    rng = np.random.RandomState(0)
-    white = rng.randn(1, 72, 128)
-    broad = np.cos(np.arange(128) * 2 * np.pi / 128)
-    assert penalty(white) < 0.05
-    assert penalty(white + 0.2 * broad) > 0.5  # Too faint for neighbouring pixels to show it.
-    assert penalty(np.ones((1, 4, 4))) == 2
+def test_a_poor_fit_is_told_and_the_styles_stay_where_the_generators_own_are(trained, capsys):
+    save_png(Path("a.png"), FOREIGN[0])
+    assert trained.run("project", "--target", "a.png", "--features", "none") == 0
+    assert "The fit is poor (below 22 dB). Add --tune" in capsys.readouterr().err
+    model = model_of(trained.generator)
+    whitened = (np.load("out/projected_w.npz")["w"] - model.mean) @ np.linalg.inv(model.basis)
+    assert np.sqrt(np.mean(whitened**2)) < 3
+
+
+@pytest.mark.slow
+def test_tuning_gives_a_generator_that_draws_the_photos_and_still_edits(trained, capsys):
+    Path("photos").mkdir()
+    for name, photo in zip("ab", FOREIGN, strict=True):
+        save_png(Path(f"photos/{name}.png"), photo)
+    assert trained.run("project", "--target", "photos", "--features", "none", "--tune", "--tune-steps", 300) == 0
+    assert "poor" not in capsys.readouterr().err
+    assert main(["generate", "--network", "out/generator.safetensors", "--projected-w", "out/projected_w.npz"]) == 0
+    for row, name in enumerate("ab"):
+        assert distance(read(f"out/proj0{row}.png"), read(f"out/{name}/proj.png")) == 0
+        assert psnr(read(f"out/proj0{row}.png"), FOREIGN[row]) >= 24
+
+    def change(generator):
+        w = np.load("out/projected_w.npz")["w"]
+        return (generator.synthesise(generator.edit(w, 0, 1)) - generator.synthesise(w).astype(float)).ravel()
+
+    assert np.corrcoef(change(trained.generator), change(stylegan.load("out/generator.safetensors")))[0, 1] > 0.7
+    assert main(["export", "--network", "out/generator.safetensors", "--format", "nvidia", "--output", "a.pkl"]) == 0
+    assert (
+        distance(stylegan.load("a.pkl").synthesise(np.load("out/a/projected_w.npz")["w"])[0], read("out/proj00.png"))
+        <= 1
+    )
+    again = "--network", "out/generator.safetensors", "--target", "photos", "--tune"
+    assert main(["project", *again]) == 2 and "would replace the network" in capsys.readouterr().err
+
+
+def test_a_caller_can_watch_and_cancel_a_projection(trained):
+    shares = []
+
+    def watch(share):
+        shares.append(share)
+        if share >= 0.3:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        trained.generator.project(FOREIGN[0], features=None, num_steps=10, on_progress=watch)
+    assert shares == [0.1, 0.2, 0.3]
+
+
+def test_the_time_left_does_not_count_compiling(monkeypatch, capsys):
+    now = 0
+    monkeypatch.setattr(console, "time", types.SimpleNamespace(monotonic=lambda: now))
+    with steps.counting_steps("Projecting", 61, None) as count_step:
+        for seconds in (3600, *[1] * 10):
+            now += seconds
+            count_step()
+    assert "0:00:50 left" in capsys.readouterr().err

@@ -9,6 +9,8 @@ import pytest
 import stylegan
 from stylegan.checkpoint import Checkpointer
 from stylegan.cli import main
+from stylegan.explorer.collection import Collection
+from stylegan.explorer.snapshots import Snapshots
 from stylegan.explorer.studio import Studio
 from stylegan.explorer.view import View
 
@@ -56,14 +58,14 @@ def test_the_best_checkpoint_keeps_its_score_away_from_its_run(inspect):
     assert json.loads(inspect("best.pickle", "--json"))["scores"] == {FID: 12.5}
 
 
-def test_the_explorer_lists_each_step_with_its_first_score(inspect, trained, tmp_path):
-    steps = Studio("run:best", trained.generator, tmp_path).steps()
-    assert list(steps.values()) == ["Step 10 · fid 12.5", "Step 20 · fid 14", "Step 25"]
+def test_the_explorer_lists_each_step_with_its_first_score(inspect, trained):
+    captions = Snapshots("run:best", trained.generator).captions()
+    assert list(captions.values()) == ["Step 10 · fid 12.5 · best", "Step 20 · fid 14", "Step 25"]
 
 
 def test_the_explorer_draws_a_step_of_which_only_a_snapshot_is_left(fake_workplace, tmp_path):
     fake_workplace.train_here({"log.preview_steps": 5})
     run = str(fake_workplace.run)
-    studio = Studio(run, stylegan.load(run), tmp_path)
-    step = next(step for step in studio.steps() if step not in fake_workplace.steps_saved())
-    assert f"{run}:{step}" in studio.picture(step, View(0, None, "", 1, 4, False, None, [], [], [])).commands[0]
+    studio = Studio(Snapshots(run, stylegan.load(run)), Collection(tmp_path))
+    step = next(step for step in studio.snapshots.captions() if step not in fake_workplace.steps_saved())
+    assert f"{run}:{step}" in studio.picture(step, View()).command

@@ -259,3 +259,24 @@ def test_reading_starts_no_jax_backend():
         print(jax.device_count("cpu"))
     """
     assert run_python(script, *KINDS) == ["3"]
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "inspect {url}/page",
+        "inspect {url}/network",
+        "export --network {url}/page --format safetensors --output out",
+        "export --network {url}/network --format safetensors --output out",
+        "export --network demo --format safetensors --output {url}/out",
+    ],
+)
+def test_the_password_in_an_address_is_never_printed_or_exported(
+    server, tmp_path, monkeypatch, capsys, caplog, command
+):
+    monkeypatch.chdir(tmp_path)
+    server.files.update({"/page": b"<html>", "/network": NVIDIA.read_bytes()})
+    status = main(command.format(url=server.url.replace("//", "//name:hunter2@")).split())
+    written = b"".join(path.read_bytes() for path in tmp_path.glob("out"))
+    assert status == (0 if "/network" in command else 2)
+    assert "hunter2" not in "".join([*capsys.readouterr(), caplog.text, written.decode("latin1")])

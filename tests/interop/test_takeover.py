@@ -2,12 +2,14 @@
 
 import contextlib
 import logging
+import shutil
+from pathlib import Path
 
 import pytest
 
 import stylegan
 from stylegan.checkpoint import read_checkpoint
-from stylegan.gan.config import StepConfig
+from stylegan.gan.from_config import step_config_of
 from stylegan.interop import read_network
 from stylegan.training.resolved_config import inherit, resolve
 from stylegan.training.resume import ResumeSource
@@ -31,7 +33,7 @@ def test_a_run_starts_from_its_step_weights_and_moments(workplace, caplog):
             overrides = {"checkpoint.resume_from": source, "train.steps": 41}
             workplace.train_here(overrides, callbacks=[StopBeforeCompiling()])
 
-    start(str(FLAXMODELS))
+    start(source := str(shutil.copy(FLAXMODELS, workplace.path)))
     assert "keep the run's values: train.mbstd_group 8, train.lr 0.002, train.r1_gamma 10" in caplog.text
     first = read_checkpoint(workplace.run)
     for name in ("params_ema_G", "w_avg", "noise_const", "pl_mean"):
@@ -42,7 +44,8 @@ def test_a_run_starts_from_its_step_weights_and_moments(workplace, caplog):
 
     assert (first["images_seen"], first["state_D"]["opt_state"][0]["count"]) == (40 * 8, 44)
 
-    start("gone.pickle")  # From now on it has a checkpoint of its own, which also decides the model.
+    Path(source).unlink()
+    start(source)  # From now on it has a checkpoint of its own, which also decides the model.
 
 
 @pytest.mark.slow
@@ -51,9 +54,9 @@ def test_a_few_shot_run_keeps_its_anchors_and_takes_its_source_from_init(workpla
         config = stylegan.load_config("tiny.yaml", ADAPTING | {"adapt.enabled": True, "init.source": str(TENSORFLOW)})
         source = ResumeSource.find(config, RunDir(config).checkpoints)
         config, _ = resolve(inherit(config, source), source.progress)
-    state, theirs = source.new_state(config, StepConfig.from_config(config, label_dim=0)), read_network(FEW_SHOT)
+    state, theirs = source.new_state(config, step_config_of(config, label_dim=0)), read_network(FEW_SHOT)
     assert_identical(state.z_latent_anchors, theirs["z_latent_anchors"])
-    assert_identical(state.params_source_G, read_network(TENSORFLOW)["state_G"]["params"])
+    assert_identical(state.extra["params_source_G"], read_network(TENSORFLOW)["state_G"]["params"])
     assert state.state_D.params.pop("patch")
     assert_identical(by_path(state.state_D.params), by_path(theirs["state_D"]["params"]))
 

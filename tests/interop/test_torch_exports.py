@@ -7,6 +7,7 @@ import zipfile
 import numpy as np
 import pytest
 
+import stylegan
 from stylegan.cli import main
 from stylegan.interop import export_network, read_network, rosinality, torch_files
 from stylegan.interop.unpickling import fields_of
@@ -52,6 +53,14 @@ def test_export_then_import_gives_the_same_bits(tmp_path, narrow, caplog, format
     assert main(["export", "--network", source, "--format", format, "--output", str(output)]) == 0
     entries = [*WEIGHTS, "architecture", "dataset/class_names"]
     assert_identical(weights_of(output, entries), weights_of(source, entries))
+
+
+def test_a_generator_that_is_narrower_than_rosinalitys_is_padded_and_draws_the_same(tmp_path, narrow):
+    source = random_network(tmp_path / "run", dataclasses.replace(SMALL, channel_base=48, channel_max=7))
+    output = export_network(source, "rosinality", tmp_path / "wide.pt")
+    assert read_network(output, only=["architecture"])["architecture"]["channel_max"] == 12
+    ours, theirs = (stylegan.load(network).images(range(4)).astype(int) for network in (source, output))
+    assert np.abs(ours - theirs).max() <= 1 and ours.std() > 10
 
 
 @pytest.mark.parametrize("source", [samples.TENSORFLOW, samples.TENSORFLOW_ADA], ids=lambda path: path.stem)
@@ -116,7 +125,7 @@ def test_what_is_invented_or_dropped_is_told(tmp_path, narrow, caplog, format, c
         ("rosinality", {"label_dim": 2}, "is conditional"),
         ("rosinality", {"channels": 1}, "only RGB"),
         ("rosinality", {"z_dim": 4}, "z_dim 4 and w_dim 8"),
-        ("rosinality", {}, "channel_base 64 and channel_max 12, and the format holds only 16384 or 32768, with 512"),
+        ("rosinality", {"width": 8, "height": 8, "channel_base": 2400, "channel_max": 600}, "at most 32768 and 512"),
     ],
 )
 def test_a_network_that_a_format_cannot_hold_is_told_why(tmp_path, refusal, format, changes, message):

@@ -1,5 +1,6 @@
 """Both formats of `torch.save`, without torch."""
 
+import io
 import pickle
 import zipfile
 
@@ -9,6 +10,7 @@ import pytest
 
 from stylegan.errors import InputError
 from stylegan.interop.torch_files import read_state_dict, view
+from stylegan.interop.unpickling import fields_of, unpickle
 from tests.interop.samples import HERE, Call, assert_identical, dump_calls, flipped
 
 FILES = [HERE / "state_dict_zip.pth", HERE / "state_dict_legacy.pth"]
@@ -79,3 +81,9 @@ def test_a_file_that_is_missing_or_holds_something_else(tmp_path):
 def test_a_tensor_cannot_reach_outside_its_storage(offset, shape, strides):
     with pytest.raises(ValueError, match=r"tensor|strides"):
         view(np.zeros(6, "f4"), offset, shape, strides)
+
+
+def test_an_ordered_dict_as_python_2_pickled_it_has_its_items():
+    """LPIPS's weights are in such a file."""
+    pickled = b"\x80\x02ccollections\nOrderedDict\n](](U\x01aK\x01e](U\x01bK\x02ee\x85R."
+    assert fields_of(unpickle(io.BytesIO(pickled))) == pickle.loads(pickled) == {"a": 1, "b": 2}

@@ -12,10 +12,11 @@ from stylegan.config.data import DataConfig
 from stylegan.config.evaluation import EvalConfig
 from stylegan.data import open_dataset
 from stylegan.features import FeatureNetwork
-from stylegan.inference.sampler import WEIGHTS, Sampler
-from stylegan.inference.scoring import Scorer
+from stylegan.inference.generator_scorer import Scorer
+from stylegan.inference.sampler import Sampler
 from stylegan.networks.architecture import Architecture
 from stylegan.networks.compute import Compute
+from stylegan.networks.generator import EMA_ENTRIES
 
 RUN = Path(__file__).parents[1] / "fixtures" / "format1" / "run"  # 8×8 RGB, with the classes daisy and rose
 
@@ -43,7 +44,7 @@ class Trained:
     def __init__(self):
         saved = read_checkpoint(RUN)
         self.sampler = Sampler(Architecture(**saved["architecture"]), Compute.for_device())
-        self.weights = parallel.replicate({name: saved[name] for name in WEIGHTS})
+        self.weights = parallel.replicate({name: saved[name] for name in EMA_ENTRIES})
 
     def scorer(self, data, mirror=False, **settings):
         settings = {"metrics": "fid,kid,pr", "features": "dinov2-small", "samples": 37} | settings

@@ -2,10 +2,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import safetensors.numpy
 
-from stylegan.features import load_features
-from stylegan.metrics import evaluator
-from tests.metrics import cheap
+from stylegan.features import load_features, lpips, vgg
+from stylegan.metrics import set_scorer
+from tests.metrics import cheap, seeded
 
 
 @pytest.fixture(scope="session")
@@ -21,6 +22,20 @@ def dinov2():
 
 
 @pytest.fixture(scope="session")
+def seeded_lpips(tmp_path_factory):
+    """Files of random channel weights, and of random convolutions for VGG-16."""
+    channels, backbone = (tmp_path_factory.mktemp("lpips") / name for name in ("channels", "backbone"))
+    safetensors.numpy.save_file(
+        {name: abs(seeded.tensor(name, shape)) for name, shape in lpips.SHAPES.items()}, channels
+    )
+    safetensors.numpy.save_file(
+        {name: seeded.tensor(name, shape) for name, shape in vgg.shapes(False).items()}, backbone
+    )
+    yield channels, backbone
+    backbone.unlink()
+
+
+@pytest.fixture(scope="session")
 def trained(shared_cache):
     return cheap.Trained()
 
@@ -33,7 +48,7 @@ def cache(tmp_path, monkeypatch):
 
 @pytest.fixture
 def cheap_features(monkeypatch):
-    monkeypatch.setattr(evaluator, "load_features", cheap.load_features)
+    monkeypatch.setattr(set_scorer, "load_features", cheap.load_features)
 
 
 @pytest.fixture

@@ -7,6 +7,13 @@ import numpy as np
 IMAGE_SIZES = {"small": (32, 32), "wide": (240, 400)}  # One is enlarged, and the other shrunk along an axis.
 # The numbers of reals, fakes and dimensions.
 FEATURE_SETS = {"many": (1100, 1200, 16), "few": (20, 12, 64)}
+# VGG-16's dense layers, made narrow.
+VGG_DENSE = {
+    "pre_logits.fc1.weight": (32, 512, 7, 7),
+    "pre_logits.fc1.bias": (32,),
+    "pre_logits.fc2.weight": (16, 32, 1, 1),
+    "pre_logits.fc2.bias": (16,),
+}
 
 
 def image(size):
@@ -16,7 +23,7 @@ def image(size):
     return (squares + rng.randint(0, 56, squares.shape)).astype(np.uint8)[None]
 
 
-def inception_tensor(name, shape):
+def tensor(name, shape):
     """Random weights that keep activations near 1, so that the last layer still depends on the image."""
     uniform = np.random.RandomState(zlib.crc32(name.encode())).uniform(-1, 1, shape).astype(np.float32)
     if len(shape) > 1:

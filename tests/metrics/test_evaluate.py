@@ -3,6 +3,7 @@
 import contextlib
 import json
 
+import jax
 import numpy as np
 import pytest
 
@@ -11,6 +12,10 @@ from stylegan.checkpoint import read_checkpoint, save_checkpoint
 from stylegan.cli import main
 from stylegan.config.data import DataConfig
 from stylegan.data import open_dataset
+from stylegan.features import lpips
+from stylegan.inference.generator_scorer import _noise
+from stylegan.inference.sampler import Sampler
+from stylegan.metrics import set_scorer
 from tests.metrics import cheap
 
 
@@ -24,8 +29,10 @@ def evaluate(capsys, cache):
 
 
 def test_it_gives_the_trainers_numbers(evaluate, cheap_features, trained, data):
-    scores = evaluate("--network", cheap.RUN, "--data", data, "--metrics", "fid,kid,pr", "--samples", 37)
-    assert scores == trained.scorer(data).score(trained.weights)
+    scores = evaluate(
+        "--network", cheap.RUN, "--data", data, "--metrics", metrics := "fid,kid,pr,dc,copies", "--samples", 37
+    )
+    assert scores == trained.scorer(data, metrics=metrics).score(trained.weights)
 
 
 def test_a_run_knows_its_data_and_python_gives_the_same_scores(evaluate, cheap_features, tmp_path, monkeypatch):
@@ -56,12 +63,48 @@ def test_the_data_is_fitted_as_in_training_unless_a_flag_says_otherwise(evaluate
 def test_images_of_any_size_are_scored_whole_or_in_part(evaluate, cheap_features, data, tmp_path, capsys):
     same = evaluate("--images", data, "--data", data, "--metrics", "fid,pr")
     perfect = {"fid/dinov2-small/22": 0, "precision/dinov2-small/22": 1, "recall/dinov2-small/22": 1}
-    assert same == pytest.approx(perfect, abs=1e-9)
+    assert {name: same[name] for name in perfect} == pytest.approx(perfect, abs=1e-9)
     larger = cheap.draw_images(tmp_path / "larger", size=(20, 30))
     capsys.readouterr()
     assert main(["evaluate", "--images", larger, "--data", data, "--samples", "9", "--features", "dinov2-small"]) == 0
-    name, value = capsys.readouterr().out.split()
-    assert name == "fid/dinov2-small/9" and float(value) > 0.1
+    name, value, sign, error = capsys.readouterr().out.split()
+    assert (name, sign) == ("fid/dinov2-small/9", "±") and float(value) > 0.1 and float(error) > 0
+
+
+def test_a_conditional_generator_takes_the_classes_of_the_data_by_name_or_all_if_it_has_none(
+    evaluate, cheap_features, data, tmp_path, monkeypatch
+):
+    def classes_drawn(*flags):
+        labels = []
+        with monkeypatch.context() as patch:
+            stream = Sampler.stream
+            patch.setattr(
+                Sampler, "stream", lambda self, calls: stream(self, (labels.append(c[2]) or c for c in calls))
+            )
+            evaluate("--network", cheap.RUN, "--samples", 200, "--data", *flags)
+        return np.concatenate(labels).mean(0)
+
+    assert classes_drawn(data) == pytest.approx([5 / 22, 17 / 22], abs=0.08)
+    assert classes_drawn(f"{data}/rose") == pytest.approx([0.5, 0.5], abs=0.08)
+    assert classes_drawn(data, "--labels", "false") == pytest.approx([0.5, 0.5], abs=0.08)
+    images = np.random.RandomState(0).randint(0, 256, (10, 8, 8, 3), np.uint8)
+    np.savez(tmp_path / "swapped.npz", images=images, labels=[0] * 9 + [1], class_names=["rose", "daisy"])
+    assert classes_drawn(tmp_path / "swapped.npz") == pytest.approx([0.1, 0.9], abs=0.08)
+
+
+@pytest.mark.slow
+def test_path_length_is_the_distance_over_a_small_step_and_needs_no_data(evaluate, trained, tmp_path, monkeypatch):
+    monkeypatch.setattr(set_scorer, "load_lpips", lambda *_: lpips.Lpips("squares", {}))
+    monkeypatch.setattr(lpips, "distance", lambda _, a, b: ((a - b) ** 2).mean((1, 2, 3)))
+    generator = stylegan.load(cheap.RUN)
+    scores = evaluate("--network", generator.save(tmp_path / "export"), "--metrics", "ppl", "--samples", 4)
+
+    z = np.stack([np.random.RandomState(seed).randn(2, 8) for seed in range(4)])
+    start, end = (generator.map(z[:, side], label=list(np.random.RandomState(0).randint(2, size=4))) for side in (0, 1))
+    noise = jax.jit(lambda indices: _noise(trained.sampler.architecture.noise_shapes, indices))(np.arange(4))
+    draw = jax.jit(lambda w: generator.apply_w(generator.params | {"noise_const": noise}, w) * 127.5)
+    expected = np.square(np.asarray(draw(start + 1e-3 * (end - start))) - draw(start)).mean() / 1e-6
+    assert scores["ppl/squares/4"] == pytest.approx(float(expected), rel=0.02)
 
 
 @pytest.mark.parametrize(
@@ -69,11 +112,16 @@ def test_images_of_any_size_are_scored_whole_or_in_part(evaluate, cheap_features
     [
         ("", "Give one thing to score"),
         ("--network RUN --images reals", "Give one thing to score"),
-        ("--network RUN --metrics fid,is", "--metrics is 'is', but it should be 'fid', 'kid' or 'pr'."),
+        ("--network RUN --metrics fid,is", "--metrics is 'is', but it should be 'fid', 'kid', 'pr', 'dc', 'copies' or"),
         ("--network RUN --samples 3", "--samples is 3"),
         ("--network RUN --samples 99999999", "too many to score"),
         ("--network RUN --resolution 16", "--resolution is 16, but the generator's images have 8"),
-        ("--network RUN --data reals/rose", "takes 2 classes or label values, but reals/rose has no labels"),
+        ("--network RUN --data fashion-mnist-2k", "takes 2 classes or label values, but the real images have 10"),
+        ("--network RUN --repeats 0", "--repeats is 0"),
+        ("--network RUN --metrics copies --held-out nowhere", "There is no data at nowhere"),
+        ("--network RUN --metrics copies --outdir reals/rose/05.png", "Cannot write to the folder"),
+        ("--network RUN --metrics ppl --lpips-weights nowhere.pth", "Cannot read lpips's weights from nowhere.pth"),
+        ("--images reals --metrics ppl", "ppl measures a generator"),
         ("--network RUN --data nowhere", "There is no data at nowhere"),
         ("--network RUN --weights nowhere.pth", "Cannot read dinov2-small's weights from nowhere.pth"),
         ("--network nowhere", "nowhere"),

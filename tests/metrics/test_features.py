@@ -1,5 +1,7 @@
 """The feature networks compute what their originals do, on any image."""
 
+import re
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -7,14 +9,14 @@ import pytest
 import safetensors.numpy
 
 from stylegan.features import inception as inception_v3
-from stylegan.features import load_features
+from stylegan.features import load_features, lpips, vgg
 from tests.metrics import seeded
 
 
 @pytest.fixture(scope="module")
 def inception(tmp_path_factory):
     file = tmp_path_factory.mktemp("weights") / "random.safetensors"
-    tensors = {name: seeded.inception_tensor(name, shape) for name, shape in inception_v3.shapes().items()}
+    tensors = {name: seeded.tensor(name, shape) for name, shape in inception_v3.shapes().items()}
     safetensors.numpy.save_file(tensors, file)
     network = load_features("inception", file)
     file.unlink()
@@ -25,6 +27,27 @@ def inception(tmp_path_factory):
 def test_inception_agrees_with_torch_fidelity_on_random_weights(inception, peers, size):
     ours = jax.jit(inception.features)(inception.params, seeded.image(size))
     np.testing.assert_allclose(ours, peers[f"inception/{size}"], rtol=0, atol=1e-4)
+
+
+def test_weights_that_are_not_the_published_ones_give_the_network_another_name(inception):
+    assert re.fullmatch("inception-[0-9a-f]{8}", inception.name)
+
+
+@pytest.mark.slow
+def test_vgg16_agrees_with_torch_fidelity_on_random_weights(peers):
+    shapes = {**vgg.shapes(dense=False), **seeded.VGG_DENSE}
+    params = vgg.convert({name: seeded.tensor(name, shape) for name, shape in shapes.items()})
+    ours = jax.jit(vgg.features)(params, np.float32(seeded.image("small")))
+    np.testing.assert_allclose(ours, peers["vgg16/small"], rtol=0, atol=1e-4)
+
+
+@pytest.mark.slow
+def test_lpips_agrees_with_its_authors_on_random_weights(seeded_lpips, peers):
+    image = seeded.image("small")[:, :18]  # Pooling meets an odd size.
+    judge = lpips.load_lpips(*seeded_lpips)
+    assert re.fullmatch("lpips-[0-9a-f]{8}", judge.name)
+    ours = jax.jit(lpips.distance)(judge.params, image, image[:, ::-1])
+    np.testing.assert_allclose(ours, peers["lpips/small"], rtol=1e-4)
 
 
 @pytest.mark.slow

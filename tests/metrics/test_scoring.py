@@ -15,9 +15,10 @@ from stylegan import runtime
 from stylegan.config.data import DataConfig
 from stylegan.data import open_dataset
 from stylegan.errors import InputError
+from stylegan.inference.generator_scorer import _noise
 from stylegan.inference.sampler import Sampler
-from stylegan.inference.scoring import _noise
 from stylegan.metrics import extraction, fid, kid, precision_recall
+from stylegan.metrics.distances import estimate_kid
 from stylegan.networks.compute import Compute
 from tests.metrics import cheap
 from tests.tiny import PATIENCE_SECONDS, environment
@@ -49,7 +50,18 @@ def test_scores_compare_the_documented_fakes_with_all_reals_unmirrored(trained, 
     scorer = trained.scorer(data, mirror=True)
     assert scorer.names == {name: f"{name}/dinov2-small/37" for name in ("fid", "kid", "precision", "recall")}
     expected = fid(reals, fakes), kid(reals, fakes), *precision_recall(reals, fakes)
-    assert scorer.score(trained.weights) == pytest.approx(dict(zip(scorer.names.values(), expected, strict=True)), 1e-5)
+    scores = scorer.score(trained.weights)
+    assert [scores[name] for name in scorer.names.values()] == pytest.approx(expected, 1e-5)
+    assert len(scores) == 8 and scores["kid/dinov2-small/37/error"] == pytest.approx(
+        estimate_kid(reals, fakes).error, 1e-4
+    )
+
+
+def test_each_seed_is_another_draw_and_repeats_give_the_mean_of_their_seeds(score, data):
+    name = "fid/dinov2-small/37"
+    single = [score(data, metrics="fid", seed=seed)[0][name] for seed in (4, 5, 6)]
+    assert len(set(single)) == 3
+    assert score(data, metrics="fid", seed=4, repeats=3)[0][name] == pytest.approx(np.mean(single))
 
 
 def test_the_cache_saves_work_and_changes_no_bit_wherever_the_data_lies(score, data, tmp_path):
@@ -115,17 +127,18 @@ jax.distributed.initialize(
     address, 2, int(rank), cluster_detection_method="deactivate", coordinator_bind_address=address
 )
 from stylegan import parallel
-from stylegan.metrics import evaluator, extraction
+from stylegan.metrics import set_scorer, extraction
 from tests.metrics import cheap
 
 # The hosts' shares of a block need unequal numbers of batches, and one has no share of the reals' last block.
-evaluator.load_features, extraction._BLOCK = cheap.load_features, 21
+set_scorer.load_features, extraction._BLOCK = cheap.load_features, 21
 trained, results = cheap.Trained(), []
-scorer = trained.scorer(data)
+scorer = trained.scorer(data, metrics="fid,kid,pr,copies")
 for forgetful in (None, None, "0", "1"):
     if forgetful == rank:
         shutil.rmtree(os.environ["STYLEGAN_CACHE"] + "/statistics")
-    checks, scorer._evaluator._remembered = [], None
+    checks, scorer.set_scorer._reals._statistics = [], None
+    scorer.set_scorer._reals._detector = None
     scores = scorer.score(trained.weights, lambda: checks.append(parallel.on_every_host(len(checks))))
     assert all(mine == theirs for mine, theirs in checks)
     results.append([scores, len(checks)])
@@ -153,4 +166,4 @@ def test_two_hosts_get_one_hosts_scores_whichever_of_them_has_the_cache(score, d
     cold, warm, *mixed = first
     assert second == first and mixed == [cold, cold]
     assert warm[0] == cold[0] and warm[1] < cold[1]
-    assert cold[0] == pytest.approx(score(data)[0], rel=1e-5)
+    assert cold[0] == pytest.approx(score(data, metrics="fid,kid,pr,copies")[0], rel=1e-5)

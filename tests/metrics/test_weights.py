@@ -5,17 +5,21 @@ import functools
 import hashlib
 import http.server
 import logging
+import re
 import threading
+from typing import get_args
 
 import huggingface_hub.constants
 import numpy as np
 import pytest
 import safetensors.numpy
 
+from stylegan.config.evaluation import Features
 from stylegan.errors import InputError, StyleGANError
 from stylegan.features import dinov2 as vit
 from stylegan.features import load_features
-from stylegan.features.weights import Published, read_weights
+from stylegan.features.weights import Published, fingerprint, read_named_weights, read_weights
+from stylegan.interop import torch_files
 
 SHAPES = {"kernel": (2, 3)}
 CONTENT = safetensors.numpy.save({"kernel": np.ones((2, 3), np.float16)})
@@ -66,10 +70,7 @@ def test_weights_arrive_on_a_file_system_without_locks(served, monkeypatch):
         raise OSError(524, "Unknown error 524")
 
     monkeypatch.setattr("fcntl.flock", no_locks)
-    monkeypatch.setattr("huggingface_hub.hf_hub_download", no_locks)
-    monkeypatch.setattr("huggingface_hub.hf_hub_url", lambda *_, **__: served[1].url)
-    published = dataclasses.replace(served[1], hub_address="hf://owner/repo/tiny.safetensors")
-    assert read_weights("tiny", published, SHAPES, None)["kernel"].sum() == 6
+    assert read_weights("tiny", served[1], SHAPES, None)["kernel"].sum() == 6
 
 
 def test_a_hub_out_of_reach_says_how_to_give_a_file(tmp_path, monkeypatch):
@@ -79,15 +80,19 @@ def test_a_hub_out_of_reach_says_how_to_give_a_file(tmp_path, monkeypatch):
         load_features("dinov2-small")
 
 
-def test_a_local_file_or_its_folder_needs_no_network_and_only_an_unpublished_one_warns(served, cache, caplog):
+def test_only_the_published_weights_keep_the_networks_name_whichever_file_holds_them(served, cache, tmp_path, caplog):
     file, published = served
+    published = dataclasses.replace(published, fingerprint=fingerprint({"kernel": np.ones((2, 3), np.float32)}))
+
+    def name(value):
+        (tmp_path / "mine.pth").write_bytes(torch_files.encode({"kernel": np.full((2, 3), value)}, "archive"))
+        return read_named_weights("tiny", published, SHAPES, tmp_path / "mine.pth").name
+
     with caplog.at_level(logging.WARNING):
-        for local in (file, file.parent):
-            assert read_weights("tiny", published, SHAPES, local)["kernel"].sum() == 6
-        assert not caplog.messages
-        safetensors.numpy.save_file({"kernel": np.zeros((2, 3))}, file)
-        assert read_weights("tiny", published, SHAPES, file)["kernel"].sum() == 0
-    assert "may not compare" in caplog.text and not cache.exists()
+        assert {read_named_weights("tiny", published, SHAPES, local).name for local in (file, file.parent)} == {"tiny"}
+        assert name(1) == "tiny" and not caplog.messages
+        assert re.fullmatch("tiny-[0-9a-f]{8}", name(2)) and name(2) == name(2) != name(3)
+    assert f"by the name {name(2)}" in caplog.text and not cache.exists()
 
 
 @pytest.mark.parametrize(
@@ -113,13 +118,13 @@ def test_a_bad_local_file_is_refused_and_nothing_is_fetched_in_its_place(served,
 
 
 def test_an_unknown_network_is_refused():
-    with pytest.raises(InputError, match="Use inception or dinov2-small"):
-        load_features("vgg16")
+    with pytest.raises(InputError, match=f"Use one of {', '.join(get_args(Features))}"):
+        load_features("alexnet")
 
 
 @pytest.mark.slow
 def test_a_copy_of_the_published_file_is_the_same_network_and_no_other(dinov2):
-    file = vit.PUBLISHED.fetch()
+    file = vit.SMALL.published.fetch()
     assert load_features("dinov2-small", file).fingerprint == dinov2.fingerprint
     with pytest.raises(InputError, match="does not hold inception's weights"):
         load_features("inception", file)

@@ -10,6 +10,7 @@ import numpy as np
 from stylegan.data import Batch
 from stylegan.gan.config import Hyperparameters, StepConfig
 from stylegan.gan.initialization import initial_state
+from stylegan.gan.recipes.stylegan2 import RECIPE
 from stylegan.gan.rng import Draws
 from stylegan.networks.architecture import Architecture
 
@@ -60,7 +61,7 @@ class Recording:
     def config(self, compute, micro_batch=None):
         spec = self.spec
         return StepConfig(
-            self.architecture, compute, batch=BATCH, micro_batch=micro_batch, mbstd_group=spec["mbstd_group"],
+            self.architecture, compute, RECIPE, batch=BATCH, micro_batch=micro_batch, mbstd_group=spec["mbstd_group"],
             r1_interval=16, pl_weight=2, pl_interval=4, style_mixing=0,
             ema_kimg=spec["ema_images"] / 1000, ema_rampup=None,
         )  # fmt: skip

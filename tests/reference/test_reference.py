@@ -9,7 +9,7 @@ from jax.flatten_util import ravel_pytree
 
 from stylegan import parallel, runtime
 from stylegan.gan import updates
-from stylegan.gan.phases import DISCRIMINATOR, GENERATOR, PATH_LENGTH, R1
+from stylegan.gan.recipes.stylegan2 import DISCRIMINATOR, GENERATOR, PATH_LENGTH, R1
 from stylegan.gan.step import TrainingStep
 from stylegan.networks import discriminator, layers
 from stylegan.networks.accelerator_convolution import AcceleratorConvolutions
@@ -77,7 +77,7 @@ def phase_results(recording, config, phases):
     ]
     runtime.compile_ahead(programs)
     for phase, (program, arguments) in zip(phases, programs, strict=True):
-        gradients, means = parallel.unreplicate(program(*arguments))
+        gradients, means, _ = parallel.unreplicate(program(*arguments))
         expected = {phase.network: recording.parameters(f"{PHASES[phase][0]}/grad/")}
         assert jax.tree.structure(gradients) == jax.tree.structure(expected)
         yield phase, ravel_pytree(gradients)[0], ravel_pytree(expected)[0], means

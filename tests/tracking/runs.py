@@ -10,6 +10,7 @@ from stylegan import Config, images
 from stylegan.tracking.events import Events
 from stylegan.tracking.history import History
 from stylegan.tracking.run_logger import RunLogger
+from stylegan.tracking.variety import measure
 from tests.tiny import PATIENCE_SECONDS
 
 FID = "fid/dinov2-small/2000"
@@ -34,16 +35,17 @@ class Run:
     def config(self, **sections):
         return Config.model_validate({"run_dir": str(self.path), "data": {"path": "images"}, **sections})
 
-    def start(self, step=0, *, last_step=10**7, class_names=(), run_id=None, **sections):
+    def start(self, step=0, *, last_step=10**7, class_names=(), run_id="0123456789ab", parent=None, **sections):
         self.history.continue_from(step)
         (events := Events(self.path / "events.jsonl")).load()
         options = {"step": step, "last_step": last_step, "class_names": class_names, "run_id": run_id}
-        return RunLogger(self.config(**sections), self.history, events, **options)
+        return RunLogger(self.config(**sections), self.history, events, parent=parent, **options)
 
     def preview(self, logger, step, fakes):
         path = self.samples / f"step{step:07d}.png"
         images.save_png(path, images.grid(fakes))
-        logger.preview(step, path, fakes, pictures(0))
+        logger.measured(step, variety := measure(fakes, pictures(0)), is_healthy=not variety.collapse)
+        logger.preview(step, path)
 
     def rows(self):
         return [json.loads(line) for line in self.metrics.read_text().splitlines()]

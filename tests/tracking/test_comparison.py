@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from stylegan import images
+from stylegan import StyleGANError, images
 from stylegan.cli import main
 from stylegan.config.loading import to_yaml
 from tests.tracking.runs import FID, Page, Run, pictures, row
@@ -58,8 +58,16 @@ def test_runs_of_one_name_a_run_of_the_first_release_and_one_that_has_not_begun(
     shutil.copytree(Path(__file__).parents[1] / "fixtures" / "format1" / "run", "old/a")
     Path("runs/a/metrics.jsonl").unlink()
     text = compare("runs/a", "old/a").text
-    assert "runs/a old/a" in text and "Steps 0 7" in text
+    assert "a (1) a (2)" in text and "old/" not in text and "Steps 0 7" in text
     assert "consistency_weight" not in text  # A default of 1000 is no other than a stored 1000.0.
+
+
+def test_it_holds_no_path_or_secret(tmp_path):
+    run = Run(tmp_path / "unseen" / "a")
+    config = run.config(data={"path": "/unseen/photos"}, init={"source": "http://a:unseen@127.0.0.1/n.pkl?s=unseen"})
+    (run.path / "config.yaml").write_text(to_yaml(config))
+    page = compare("runs/a", str(run.path))
+    assert "unseen" not in page.source and "data.path images …/photos" in page.text and "…/n.pkl" in page.text
 
 
 @pytest.mark.parametrize(
@@ -88,3 +96,16 @@ def test_the_slider_shows_previews_at_the_same_number_of_images(page):
     page.get_by_label("Images seen").fill("1")
     assert page.locator(".runs figcaption:visible").all_inner_texts() == ["Step 1,000, 8.0 kimg", "Step 500, 8.0 kimg"]
     assert page.evaluate("document.documentElement.scrollWidth") <= 390
+
+
+@pytest.mark.slow
+def test_a_value_that_changed_during_a_run_and_the_blow_up_after_it_are_shown(page, fake_resumable, fake_finished):
+    with pytest.raises(StyleGANError, match="blown up"):
+        fake_resumable.train_here({"train.lr": 2.5, "train.steps": 99})
+    compare(str(fake_finished.run), str(fake_resumable.run))
+    page.goto(Path("new/page.html").absolute().as_uri())
+    assert page.locator("tr", has_text="train.lr").locator("td").all_inner_texts() == [
+        "0.0025",
+        "0.0025, 2.5 after step 20",
+    ]
+    assert page.locator(".warning").inner_text().startswith("my run [1] (2), step 28. Training has diverged: loss/G")

@@ -1,10 +1,9 @@
 import json
 
-import numpy as np
 import pytest
 
-from stylegan.locations import bundled
-from stylegan.tracking.health import Health, diversity
+from stylegan.tracking.health import Health
+from stylegan.tracking.variety import Variety
 from tests.tracking.runs import FID, pictures, row
 
 WON, HIGH_P = {"loss/D": 0.01}, {"augment/p": 0.99}
@@ -98,11 +97,15 @@ def test_samples_that_look_alike_are_noticed_across_restarts(run, caplog, before
     assert warned_at(run) == [step] and "look alike" in caplog.text
 
 
-def test_diversity_is_near_1_for_real_images_and_sees_through_noise_and_repeats():
-    with np.load(bundled("data") / "fashion-mnist-2k.npz") as data:
-        reals, others = data["images"][:200].reshape(2, 100, 28, 28, 1)
-    noise = np.random.default_rng(0).normal(0, 8, others.shape)
-    assert 0.8 < diversity(others, reals) < 1.25
-    assert diversity((others[:10].repeat(10, axis=0) + noise).clip(0, 255).astype(np.uint8), reals) < 0.15
-    assert diversity(others, reals[:10].repeat(10, axis=0)) == diversity(others, reals[:10])
-    assert diversity(others, reals[:1].repeat(100, axis=0)) is None
+def test_a_class_that_stays_collapsed_is_named(run, caplog):
+    with run.start() as logger:
+        for step, names in ((1000, ("tulip",)), (1250, ("rose",)), (1500, ("daisy", "rose"))):
+            logger.measured(step, Variety(collapsed_classes=names), is_healthy=True)
+    assert warned_at(run) == [1500] and "The samples of rose have collapsed" in caplog.text
+
+
+def test_a_score_that_worsens_within_its_standard_error_is_no_cause_for_alarm(run):
+    with run.start() as logger:
+        for index, value in enumerate([20, 22, 25, 30], 1):
+            logger.amend(1000 * index, {FID: value, f"{FID}/error": 6})
+    assert warned_at(run) == []

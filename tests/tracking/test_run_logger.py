@@ -7,21 +7,19 @@ import pytest
 from rich.console import Console
 
 from stylegan.tracking.display import Display
+from stylegan.tracking.variety import Variety
 from tests.tracking.runs import FID, pictures, row
 
 
-def test_a_run_keeps_its_id_even_without_a_checkpoint(run):
-    with run.start() as first:
+def test_an_event_that_a_kill_cut_short_spoils_no_other(run):
+    with run.start():
         pass
     with (run.path / "events.jsonl").open("a") as events:
         events.write('{"kind": "sta')
-    with run.start() as second:
-        pass
-    with run.start(10, run_id="saved") as third:
-        assert (second.run_id, third.run_id) == (first.run_id, "saved")
+    for step in (0, 10):
+        with run.start(step):
+            pass
     assert run.page().text.count("UTC") == 1 + 3
-    (run.path / "events.jsonl").unlink()
-    assert run.start().run_id not in (first.run_id, "saved")
 
 
 def test_a_full_disk_costs_one_warning_and_no_row(run, caplog, monkeypatch):
@@ -34,7 +32,7 @@ def test_a_full_disk_costs_one_warning_and_no_row(run, caplog, monkeypatch):
         try:
             logger.amend(10, {FID: 1.0})
             logger.log(row(20))
-            logger.preview(20, run.samples / "missing.png", pictures(1), pictures(0))
+            logger.measured(20, Variety(), is_healthy=True)
             logger.saved()
         finally:
             resource.setrlimit(resource.RLIMIT_FSIZE, limits)

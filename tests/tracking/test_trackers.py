@@ -1,8 +1,10 @@
 """The real clients, wandb's offline, with what they wrote read back."""
 
 import io
+import itertools
 import json
 import signal
+import socket
 import struct
 import subprocess
 import sys
@@ -12,13 +14,14 @@ import psutil
 import pytest
 from PIL import Image
 
-from stylegan import InputError, images
+from stylegan import images
 from stylegan.tracking import run_logger
-from stylegan.tracking.run_logger import check_trackers
-from stylegan.tracking.tracker import Start
+from stylegan.tracking.tracker import Start, is_sent
 from stylegan.tracking.wandb_tracker import WandbTracker
 from tests.tiny import PATIENCE_SECONDS, environment
 from tests.tracking.runs import FID, pictures, row, wait_until
+
+PRIVATE_URL = "http://name:secret@127.0.0.1/network.pkl"
 
 
 @pytest.fixture
@@ -40,11 +43,12 @@ def is_tracker(process):
 def two_starts(run, **log):
     """The first gets to step 30, and the second replays from step 10."""
     for start, steps, loss in ((0, (10, 20, 30), 1.0), (10, (20, 30, 40), 2.0)):
-        with run.start(start, log=log, seed=start) as logger:
+        with run.start(start, log=log | {"preview_steps": 10}, seed=start, init={"source": PRIVATE_URL}) as logger:
             for step in steps:
                 logger.log(row(step, {"loss/G": loss}))
             logger.amend(step, {FID: 7.5})
             run.preview(logger, step, pictures(step))
+            logger.preview(170, run.samples / f"step{step:07d}.png")  # The 17th preview is not sent.
     return logger.run_id
 
 
@@ -91,6 +95,7 @@ def test_wandb_gets_one_run_with_every_replayed_step(run, patient, capfd, caplog
         assert any(each.HasField("preempting") for each in records)
         assert ("*", "step") in [(each.metric.glob_name, each.metric.step_metric) for each in records]
         assert values_of(item for each in records for item in each.config.update)["seed"] == seed
+        assert b"network.pkl" in file.read_bytes() and b"name:secret" not in file.read_bytes()
         *rows, scores, preview = [values_of(each.history.item) for each in records if each.HasField("history")]
         assert [(each["step"], each["loss/G"]) for each in rows] == [(step, loss) for step in steps]
         assert (scores["step"], scores[FID], preview["step"]) == (steps[-1], 7.5, steps[-1])
@@ -99,28 +104,7 @@ def test_wandb_gets_one_run_with_every_replayed_step(run, patient, capfd, caplog
 
 
 @pytest.mark.slow
-def test_wandbs_own_variables_win_and_a_signal_to_every_process_loses_no_row(run, patient, monkeypatch, caplog):
-    variables = {"MODE": "offline", "PROJECT": "theirs", "RUN_ID": "trial", "BASE_URL": "http://127.0.0.1:9"}
-    for name, value in variables.items():
-        monkeypatch.setenv(f"WANDB_{name}", value)
-    check_trackers(run.config(log={"wandb": "online"}))
-    with run.start(log={"wandb": "online"}) as logger:
-        run.preview(logger, 5, pictures(5))
-        wait_until(lambda: any(run.path.glob("wandb/offline-run-*/files/media")))
-        logger.log(row(10))
-        (tracker,) = subprocesses()
-        for process in (*tracker.children(recursive=True), tracker):
-            process.terminate()
-        logger.log(row(20))
-        logger.exit_status = 1
-    records = list(wandb_records(max(run.path.glob("wandb/offline-run-*/*.wandb"))))
-    assert {(each.run.run_id, each.run.project) for each in records if each.HasField("run")} == {("trial", "theirs")}
-    assert [values_of(each.history.item)["step"] for each in records if each.HasField("history")] == [5, 10, 20]
-    assert [each.exit.exit_code for each in records if each.HasField("exit")] == [1] and not caplog.records
-
-
-@pytest.mark.slow
-def test_a_run_that_was_deleted_from_wandb_goes_on_under_another_id_and_shows_as_preempted(tmp_path, monkeypatch):
+def test_wandbs_own_variables_win_and_a_run_deleted_there_goes_on_under_another_id(tmp_path, monkeypatch):
     import wandb
 
     def init(real=wandb.init, **arguments):
@@ -129,13 +113,14 @@ def test_a_run_that_was_deleted_from_wandb_goes_on_under_another_id_and_shows_as
         return real(**arguments)
 
     monkeypatch.setattr(wandb, "init", init)
-    monkeypatch.setattr(signal, "signal", lambda *_: None)  # The tracker usually has a process to itself.
-    tracker = WandbTracker(Start(str(tmp_path), "gone", 0, {"log": {"wandb": "offline", "wandb_project": "p"}}))
+    for name, value in {"MODE": "offline", "PROJECT": "theirs", "RUN_ID": "gone"}.items():
+        monkeypatch.setenv(f"WANDB_{name}", value)
+    tracker = WandbTracker(Start(str(tmp_path), "ours", 0, {"log": {"wandb": "online", "wandb_project": "p"}}))
     tracker.scalars(10, {"loss/G": 1.0})
     tracker.close(75)
     wandb.teardown()
     records = list(wandb_records(next(tmp_path.glob("wandb/offline-run-*/*.wandb"))))
-    assert {each.run.run_id for each in records if each.HasField("run")} == {"gone-2"}
+    assert {(each.run.run_id, each.run.project) for each in records if each.HasField("run")} == {("gone-2", "theirs")}
     assert [values_of(each.history.item)["loss/G"] for each in records if each.HasField("history")] == [1]
     assert any(each.HasField("preempting") for each in records)
 
@@ -206,30 +191,18 @@ def test_a_tracker_that_hangs_holds_up_neither_training_nor_leaving(run, monkeyp
     assert len(run.rows()) == 2000
 
 
-@pytest.mark.parametrize(
-    ("variables", "files", "is_logged_in"),
-    [
-        ({}, {}, False),
-        ({"WANDB_API_KEY": "made-up"}, {}, True),
-        ({}, {".netrc": "machine api.wandb.ai login user password made-up"}, True),
-        ({}, {".netrc": "machine example.invalid login user password made-up"}, False),
-        ({}, {".netrc": "not a netrc"}, False),
-        ({"WANDB_BASE_URL": "http://a.invalid:80", "NETRC": "keys"}, {"keys": "machine a.invalid:80 password x"}, True),
-        (
-            {"WANDB_CONFIG_DIR": "."},
-            {"settings": "[default]\nbase_url = https://a.invalid", ".netrc": "machine a.invalid password x"},
-            True,
-        ),
-    ],
-)
-def test_online_wandb_needs_a_login_and_offline_does_not(run, tmp_path, monkeypatch, variables, files, is_logged_in):
-    for name, value in variables.items():
-        monkeypatch.setenv(name, value)
-    for name, text in files.items():
-        (tmp_path / name).write_text(text)
-    check_trackers(run.config(log={"wandb": "offline"}))
-    if is_logged_in:
-        check_trackers(run.config(log={"wandb": "online"}))
-    else:
-        with pytest.raises(InputError, match="wandb login"):
-            check_trackers(run.config(log={"wandb": "online"}))
+@pytest.mark.slow
+def test_wandb_without_a_login_costs_one_warning_in_its_own_words(run, patient, monkeypatch, caplog):
+    with socket.socket() as ours:  # wandb gives up before it connects.
+        ours.bind(("127.0.0.1", 0))
+        monkeypatch.setenv("WANDB_BASE_URL", f"http://127.0.0.1:{ours.getsockname()[1]}")
+        with run.start(log={"wandb": "online"}) as logger:
+            logger.log(row(10))
+    (warning,) = caplog.messages
+    assert "wandb login" in warning and run.rows() == [row(10)]
+
+
+def test_a_tracker_gets_the_first_previews_and_under_a_hundred_of_a_whole_run():
+    sent = [number for number in range(1, 6251) if is_sent(number)]
+    assert sent[:17] == [*range(1, 17), 18] and len(sent) == 84
+    assert max(after / before for before, after in itertools.pairwise(sent[16:])) <= 1.125

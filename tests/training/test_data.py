@@ -4,10 +4,12 @@ import shutil
 
 import numpy as np
 import pytest
+from PIL import Image
 
 import stylegan
 from stylegan.checkpoint import read_checkpoint
 from stylegan.training.trainer import Trainer
+from tests.data.drawing import sprite
 from tests.tiny import AS_FORMAT_1, REPOSITORY
 
 
@@ -46,3 +48,35 @@ def test_a_run_of_the_first_release_goes_on_reading_its_data_as_that_did(fake_wo
 
     fake_workplace.train_here({"train.steps": 1}, go_back_to=0)
     assert read_checkpoint(fake_workplace.checkpoint(1))["dataset"]["class_names"] == ["0", "1", "2"]
+
+
+def test_a_run_inside_its_data_keeps_its_images_and_its_range(fake_workplace, caplog):
+    def add_image(name, white):
+        Image.fromarray(np.random.default_rng(white).integers(0, white, (8, 8), np.uint16)).save(scans / name)
+
+    (scans := fake_workplace.path / "scans").mkdir()
+    for number in range(8):
+        add_image(f"{number}.png", 4000 + number)
+    keys = {"data.path": "scans", "run_dir": "scans/runs/mine"}
+    fake_workplace.train_here(keys | {"train.steps": 1})
+    add_image("bright.png", 9000)
+    fake_workplace.train_here(keys | {"train.steps": 2})
+    saved = read_checkpoint(scans / "runs/mine/checkpoints/ckpt_2.pickle")["dataset"]
+    assert (saved["count"], saved["label_dim"], saved["range"]) == (9, 0, [0, 4095])
+    assert "1 added, 0 removed and 8 the same" in caplog.text
+
+
+def test_a_run_on_pixel_art_previews_it_and_stays_pixel_art_when_other_images_are_added(fake_workplace, caplog):
+    sprites = np.stack([sprite(seed) for seed in range(8)])
+    keys = {"data.path": "sprites.npy", "data.channels": 3, "data.labels": False}
+    np.save(fake_workplace.path / "sprites.npy", sprites)
+    fake_workplace.train_here(keys | {"train.steps": 1})
+    noise = np.random.default_rng(0).integers(0, 256, sprites[:5].shape, np.uint8)
+    np.save(fake_workplace.path / "sprites.npy", np.concatenate([sprites, noise]))
+    fake_workplace.train_here(keys | {"train.steps": 2})
+    assert "Changed data" not in caplog.text
+    assert read_checkpoint(fake_workplace.checkpoint(2))["config"]["data"]["pixel_art"] is True
+    with Image.open(fake_workplace.run / "samples/step0000002.png") as preview:
+        assert len(preview.crop((0, 0, 8, 8)).getcolors()) == 5
+    assert len(Image.fromarray(stylegan.load(fake_workplace.run).images([0])[0]).getcolors()) == 5
+    assert 'class="pictures pixel-art"' in (fake_workplace.run / "report.html").read_text(encoding="utf-8")

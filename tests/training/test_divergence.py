@@ -2,6 +2,7 @@
 
 import json
 import re
+import shlex
 import subprocess
 
 import numpy as np
@@ -10,7 +11,9 @@ import pytest
 import stylegan
 from stylegan import parallel
 from stylegan.checkpoint import kept_in, read_checkpoint
-from stylegan.gan.phases import R1
+from stylegan.cli import main
+from stylegan.gan.recipes.stylegan2 import R1
+from stylegan.tracking.events import Events
 from stylegan.training.protection import Protection
 from tests import fake
 from tests.tiny import environment, leaves
@@ -20,6 +23,11 @@ OFTEN = {"checkpoint.every_steps": 5, "log.preview_steps": 10}
 
 def resumable_steps(place):
     return sorted(each.step for each in kept_in(place.run) if each.can_resume)
+
+
+def events_of(place):
+    (events := Events(place.run / "events.jsonl")).load()
+    return events
 
 
 def report(monkeypatch, steps, field, change):
@@ -34,7 +42,7 @@ def report(monkeypatch, steps, field, change):
     monkeypatch.setattr(fake.FakeStep, "__call__", changed)
 
 
-def wild(name, value=1e5):
+def blown_up(name, value=1e5):
     return lambda statistics, now: statistics | {name: np.float32(value)} if now else statistics
 
 
@@ -67,9 +75,10 @@ def test_real_networks_that_blow_up_are_stopped_with_the_last_healthy_state_kept
 def test_a_blow_up_between_rows_is_seen_and_the_advice_runs(fake_workplace, monkeypatch, name):
     settings = OFTEN | {"train.steps": 60, "log.every_steps": 1000}
     with monkeypatch.context() as patch, pytest.raises(stylegan.StyleGANError, match=f"42, {name} has") as failure:
-        report(patch, range(33, 99), "statistics", wild(name))
+        report(patch, range(33, 99), "statistics", blown_up(name))
         fake_workplace.train_here(settings)
     assert failure.value.exit_status == 1 and resumable_steps(fake_workplace) == [10, 20, 25, 30]
+    assert events_of(fake_workplace).diverged()["healthy_step"] == 30
 
     monkeypatch.chdir(fake_workplace.path)
     with fake.faking():
@@ -85,18 +94,57 @@ def test_a_collapse_that_shows_late_displaces_neither_protected_state(fake_workp
     assert resumable_steps(fake_workplace) == [20, 40, 80, 85, 90] and fake_workplace.steps_saved() == [80, 85]
 
 
+def test_a_collapse_to_one_picture_for_each_class_stops_the_run_and_keeps_a_healthy_state(fake_workplace, monkeypatch):
+    varied = fake.FakePreview._fakes
+
+    def one_picture_a_class(self):
+        return varied(self)[self._labels.argmax(axis=1)] if self.run.step > 40 else varied(self)
+
+    monkeypatch.setattr(fake.FakePreview, "_fakes", one_picture_a_class)
+    with pytest.raises(stylegan.StyleGANError, match="step 60, the samples have collapsed within their classes"):
+        fake_workplace.train_here(OFTEN | {"train.steps": 61})
+    diverged = events_of(fake_workplace).diverged()
+    assert (diverged["healthy_step"], diverged["go_back_to"]) == (40, 20) and 20 in resumable_steps(fake_workplace)
+    snapshot = read_checkpoint(fake_workplace.run / "checkpoints/snapshots/ema_50.pickle")
+    assert "within their classes" in snapshot["meta"]["unhealthy"]
+
+    monkeypatch.setattr(fake.FakePreview, "_fakes", varied)
+    monkeypatch.chdir(fake_workplace.path)
+    report = fake_workplace.run / "report.html"
+    command = re.findall('id="recovery">stylegan (.*)</pre>', report.read_text())[0]
+    with fake.faking():
+        assert main(shlex.split(command.replace("<var>RUN</var>", shlex.quote(str(fake_workplace.run))))) == 0
+    assert "Finished" in report.read_text() and "diverged" not in report.read_text()
+
+
+@pytest.mark.parametrize(("steps", "stopped_at"), [(7, 7), (200, 20)])
+def test_a_run_that_is_collapsed_from_its_first_preview_is_told_to_start_over(
+    fake_workplace, monkeypatch, steps, stopped_at
+):
+    collapse_after(monkeypatch, 0)
+    with pytest.raises(stylegan.StyleGANError, match=f"step {stopped_at}, the samples have collapsed.*To start over"):
+        fake_workplace.train_here(OFTEN | {"train.steps": steps})
+    assert events_of(fake_workplace).diverged()["healthy_step"] == 0
+
+
+def test_a_collapse_that_passes_within_a_few_steps_stops_nothing(fake_workplace, monkeypatch):
+    varied = fake.FakePreview._fakes
+    monkeypatch.setattr(fake.FakePreview, "_fakes", lambda self: varied(self) * np.uint8(self.run.step > 5))
+    assert fake_workplace.train_here({"log.preview_steps": 2, "train.steps": 12}).finished
+
+
 def test_with_the_stop_turned_off_a_ruined_run_warns_goes_on_and_keeps_its_healthy_state(
     fake_workplace, monkeypatch, caplog
 ):
-    report(monkeypatch, range(23, 99), "statistics", wild("loss/G"))
+    report(monkeypatch, range(23, 99), "statistics", blown_up("loss/G"))
     collapse_after(monkeypatch, 22)
     fake_workplace.train_here(OFTEN | {"train.steps": 90, "train.stop_on_divergence": False})
     assert caplog.text.count("has diverged") == 1 and resumable_steps(fake_workplace) == [10, 20, 85, 90]
 
 
 def test_a_spike_and_drifting_relativistic_logits_stop_nothing(fake_workplace, monkeypatch):
-    report(monkeypatch, [9, 10, 11, 40, 41, 42, 43, 44], "statistics", wild("loss/D"))
-    report(monkeypatch, range(99), "statistics", wild("logits/real"))
+    report(monkeypatch, [9, 10, 11, 40, 41, 42, 43, 44], "statistics", blown_up("loss/D"))
+    report(monkeypatch, range(99), "statistics", blown_up("logits/real"))
     assert fake_workplace.train_here(OFTEN | {"train.steps": 50, "train.loss": "relativistic"}).finished
 
 
@@ -108,7 +156,7 @@ def test_a_generator_that_has_learnt_a_few_images_by_heart_has_not_collapsed(fak
 
 
 def test_advice_that_has_been_followed_is_not_taken_back(fake_resumable, monkeypatch):
-    report(monkeypatch, range(22, 99), "statistics", wild("loss/G"))
+    report(monkeypatch, range(22, 99), "statistics", blown_up("loss/G"))
     with pytest.raises(stylegan.StyleGANError, match=r"'train.lr': 0.000625}\), go_back_to=20"):
         fake_resumable.train_here({"train.steps": 40, "train.lr": 0.00125})
 
@@ -155,4 +203,4 @@ def test_changes_and_a_branchs_parent_are_in_the_events_and_the_report(fake_resu
     assert [(each["parent"]["run_id"], each["parent"]["step"]) for each in events(branch, "start")] == [
         (parent_id, 23)
     ] * 2
-    assert f"Branched off {run} (run {parent_id}, step 23)." in page(branch)
+    assert f"Branched off …/{run.name} (run {parent_id}, step 23)." in page(branch)

@@ -10,10 +10,11 @@ from pathlib import Path
 import pytest
 
 import stylegan
-from stylegan.checkpoint import RunCheckpointer, outbox, read_checkpoint
+from stylegan.checkpoint import RunCheckpointer, kept_in, outbox, read_checkpoint
+from stylegan.interop import read_network
 from stylegan.io import stores
 from tests import s3
-from tests.tiny import AS_FORMAT_1, REPOSITORY, TIMINGS, leaves
+from tests.tiny import AS_FORMAT_1, REPOSITORY, TIMINGS, At, contents, leaves
 
 
 @pytest.fixture(scope="module")
@@ -28,23 +29,9 @@ def bucket(server):
     return s3.Bucket()
 
 
-class At(stylegan.Callback):
-    """Does something after some of the steps."""
-
-    def __init__(self, actions):
-        self.actions = actions
-
-    def on_step(self, step):
-        self.actions.get(step, lambda: None)()
-
-
 def rows(run):
     lines = map(json.loads, (run / "metrics.jsonl").read_text().splitlines())
     return [{name: value for name, value in row.items() if name not in TIMINGS} for row in lines]
-
-
-def contents(folder):
-    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
 def test_a_bucket_is_enough_to_continue_one_whole_record_in_any_empty_folder(fake_workplace, fake_finished, bucket):
@@ -60,6 +47,26 @@ def test_a_bucket_is_enough_to_continue_one_whole_record_in_any_empty_folder(fak
     starts = [event for event in map(json.loads, (run / "events.jsonl").open()) if event["kind"] == "start"]
     assert [start["step"] for start in starts] == [0, 13] and len({start["run_id"] for start in starts}) == 1
     assert read_checkpoint(f"{bucket.folder}:6")["step"] == 6 and not list(run.rglob("*.pickle"))
+
+
+def test_a_bucket_remembers_a_blow_up_and_a_way_back_and_is_never_taken_for_new(fake_workplace, bucket):
+    def train(machine, go_back_to=None, **keys):
+        settings = {"run_dir": machine, "checkpoint.dir": bucket.folder, "checkpoint.snapshots": 0, "train": keys}
+        return fake_workplace.train_here(settings, go_back_to=go_back_to)
+
+    train("a", steps=2)
+    for machine in "ab":
+        with pytest.raises(stylegan.StyleGANError, match="has diverged"):
+            train(machine, steps=3, lr=2.5)
+    assert read_network(bucket.folder)["step"] == 2
+    for machine in "cd":
+        assert train(machine, go_back_to=2, steps=3, lr=0.001).finished
+    assert {name.partition("/")[0] for name in bucket.files() if name.startswith("superseded")} == {"superseded-1"}
+
+    for name in bucket.files():
+        bucket.client.delete_object(Bucket=bucket.name, Key=f"run [1]/checkpoints/{name}")
+    with pytest.raises(stylegan.InputError, match=r"has saved checkpoints, but s3://.* has none"):
+        train("d", steps=4)
 
 
 def test_with_the_store_frozen_training_goes_on_and_a_signal_loses_no_step(
@@ -134,9 +141,18 @@ def test_unsent_steps_outlast_another_programs_file_and_a_store_that_is_given_up
     assert "Resuming from step 15" in caplog.text
 
 
+def test_unsent_saves_do_not_rotate_out_the_step_that_a_run_goes_back_to(fake_workplace, share):
+    fake_workplace.train_here(share.settings | {"train.steps": 7})
+    with pytest.raises(stylegan.StyleGANError, match="is finished"):
+        fake_workplace.train_here(share.settings | {"train.steps": 10}, callbacks=[At({8: share.toggle})])
+    share.toggle()
+    assert fake_workplace.train_here(share.settings | {"train.steps": 7}, go_back_to=6).finished
+
+
 def test_the_best_checkpoint_is_the_one_that_waits_to_be_sent(fake_workplace, share):
     config = stylegan.load_config(fake_workplace.path / "tiny.yaml", share.settings)
-    with RunCheckpointer(fake_workplace.run, config.checkpoint, lambda _: iter(())) as checkpoints:
+    store, unsent = stores.DiskStore(share.path), stores.DiskStore(fake_workplace.run / "unsent")
+    with RunCheckpointer.of(config.checkpoint, store, unsent, lambda _: iter(())) as checkpoints:
         checkpoints.save(1, {"score": 50}, name="best")
         checkpoints.flush()
         share.toggle()
@@ -179,8 +195,43 @@ def test_a_full_run_folder_ends_nothing_and_loses_no_row_while_the_store_has_roo
         for steps in (9, 13):
             assert fake_workplace.train_here(share.settings | {"train.steps": steps}).finished
     assert len(fake_workplace.rows()) == 4
+    assert [each.step for each in kept_in(fake_workplace.run) if not each.can_resume] == [13, 9, 4]
     fake_workplace.train_here(share.settings)
     assert fake_workplace.rows() == fake_finished.rows() and (fake_workplace.run / "samples/step0000009.png").exists()
+
+
+def test_what_a_full_disk_refused_is_written_with_the_checkpoint_that_it_has_room_for(fake_workplace, monkeypatch):
+    open_path, is_full = Path.open, []
+
+    def open_unless_full(path, mode="r", *arguments, **options):
+        if ".ckpt_" in path.name:
+            is_full.clear()
+        if is_full and mode[0] in "wxa":
+            raise OSError(errno.ENOSPC, "No space left on device")
+        return open_path(path, mode, *arguments, **options)
+
+    class Watch(At):
+        def on_save(self, step, path):
+            seen.append((len(fake_workplace.rows()), (fake_workplace.run / "samples/step0000003.png").exists()))
+
+    seen = []
+    monkeypatch.setattr(Path, "open", open_unless_full)
+    fake_workplace.train_here({"train.steps": 3}, callbacks=[Watch({2: lambda: is_full.append(True)})])
+    assert seen == [(3, True)]
+
+
+def test_a_snapshot_that_a_full_disk_refused_is_written_at_the_next_save(fake_workplace, monkeypatch):
+    open_path, refused = Path.open, []
+
+    def open_unless_first_snapshot(path, mode="r", *arguments, **options):
+        if "ema_" in path.name and mode[0] in "wxa" and not refused:
+            refused.append(path)
+            raise OSError(errno.ENOSPC, "No space left on device")
+        return open_path(path, mode, *arguments, **options)
+
+    monkeypatch.setattr(Path, "open", open_unless_first_snapshot)
+    fake_workplace.train_here({"train.steps": 3})
+    assert refused and [each.step for each in kept_in(fake_workplace.run) if not each.can_resume] == [3]
 
 
 def test_a_store_that_is_down_at_the_start_is_no_bad_input(fake_workplace, server, bucket, caplog):

@@ -6,8 +6,9 @@ import pytest
 
 import stylegan
 from stylegan.checkpoint import Checkpointer, read_checkpoint
+from stylegan.config.metrics import describe_copy_check
 from stylegan.interop import read_network
-from stylegan.training.callbacks.evaluate import unbeaten_best
+from stylegan.training.evaluating import unbeaten_best
 from tests.fake import cheap_features
 from tests.tiny import Workplace, leaves
 
@@ -26,8 +27,21 @@ def test_feature_weights_that_are_missing_are_found_before_training(workplace):
     assert not workplace.run.exists()
 
 
-def best(name, score, data="a"):
-    return {"name": f"{name}/inception/50000", "score": score, "step": 5, "data": data}
+def test_a_run_can_end_with_a_copy_check_that_is_done_once_and_keeps_no_best(fake_workplace, caplog):
+    caplog.set_level("INFO")
+    assert fake_workplace.train_here({"eval.copy_check": True}).finished
+    (row,) = [row for row in fake_workplace.rows() if describe_copy_check(row)]
+    assert row["step"] == 20 and describe_copy_check(row) in " ".join(caplog.messages[-6:])
+    assert describe_copy_check(row) in (fake_workplace.run / "report.html").read_text()
+    assert (fake_workplace.run / "samples/nearest-pairs.png").exists() and not fake_workplace.checkpoint(
+        "best"
+    ).exists()
+    caplog.clear()
+    assert fake_workplace.train_here({"eval.copy_check": True}).finished and "Copy check" not in caplog.text
+
+
+def best(name, score, **stored_by_an_earlier_release):
+    return {"name": f"{name}/inception/50000", "score": score, "step": 5, **stored_by_an_earlier_release}
 
 
 @pytest.mark.parametrize(
@@ -39,7 +53,8 @@ def best(name, score, data="a"):
         (best("recall", 0.5), best("recall", 0.4), True),
         (best("recall", 0.5), best("recall", 0.6), False),
         (best("kid", 0.01), best("fid", 11), False),
-        (best("fid", 10), best("fid", 11, data="b"), False),
+        (best("fid", 10, data="before a photo was renamed"), best("fid", 11), True),
+        (best("coverage", 0.5), best("coverage", 0.4), True),
     ],
 )
 def test_the_best_file_stays_until_it_is_beaten_whatever_the_run_remembers(tmp_path, held, candidate, stays):

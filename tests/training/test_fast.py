@@ -1,6 +1,7 @@
 """`fast` suits the images and the hardware, and no run starts without saying how long it will take."""
 
 import contextlib
+import itertools
 import logging
 import shlex
 from unittest import mock
@@ -16,6 +17,7 @@ from stylegan.checkpoint import read_checkpoint
 from stylegan.cli import main
 from stylegan.config import keys
 from stylegan.config.fast import ON_A_CPU, ON_ACCELERATORS, fast_defaults
+from stylegan.networks.architecture import Architecture
 from stylegan.training import estimate
 from stylegan.training.estimate import RecentPace, duration
 from stylegan.training.resolved_config import resolve
@@ -37,18 +39,37 @@ def photos(tmp_path):
 
 
 def fast(path, **overrides):
-    return stylegan.load_config("fast", {"run_dir": "run", "data.path": path} | overrides)
+    return stylegan.load_config("fast", {"run_dir": "run", "data.path": path, "eval.copy_check": False} | overrides)
 
 
 @pytest.mark.parametrize(
-    ("size", "resolution", "base", "backbone"),
-    [((500, 333), 64, 1024, 64), ((640, 384), "80x48", 1024, 64), ((32, 32), 32, 512, 64)],
+    ("size", "resolution", "detail_blocks", "base", "d_base", "kimg"),
+    [
+        ((500, 333), 256, 2, 2048, 512, 60),
+        ((640, 384), "320x192", 2, 2048, 512, 60),
+        ((150, 130), 128, 1, 1024, 512, 60),
+        ((64, 64), 64, None, 1024, 512, 30),
+        ((32, 32), 32, None, 512, 256, 30),
+    ],
 )
-def test_on_a_cpu_it_trains_in_colour_at_64_px_at_most(photos, size, resolution, base, backbone):
+def test_it_trains_at_up_to_256_px_and_judges_at_64(photos, size, resolution, detail_blocks, base, d_base, kimg):
     config, _ = resolve(keys.values_of(fast(photos(size))), write_cache=False)
-    assert (config.data.resolution, config.data.channels, config.feature_d.resolution) == (resolution, 3, backbone)
-    assert (config.model.channel_base, config.model.channel_max, config.train.batch) == (base, 64, 8)
-    assert (config.model.d_channel_base, config.feature_d.reconstruct, config.train.kimg) == (base // 2, True, 30)
+    model, train = config.model, config.train
+    assert (config.data.resolution, config.data.channels, config.feature_d.resolution) == (resolution, 3, 64)
+    assert (model.detail_blocks, model.channel_base, model.d_channel_base) == (detail_blocks, base, d_base)
+    assert (model.channel_max, train.batch, train.kimg, config.feature_d.reconstruct) == (64, 8, kimg, True)
+    assert config.reconstruction.coarse_kimg == (30 if detail_blocks else None)
+
+
+@pytest.mark.parametrize(("resolution", "detail_blocks"), [(64, None), (128, 1), (256, 2)])
+def test_a_source_grows_by_detail_blocks_and_keeps_its_widths(photos, backbone, capsys, resolution, detail_blocks):
+    flags = ["--data.path", photos((256, 256)), "--data.resolution", str(resolution), "--feature_d.weights", backbone]
+    assert (
+        main(["train", "--config", "fast", "--run_dir", "run", "--init.source", "demo-flowers", *flags, "--dry-run"])
+        == 0
+    )
+    model = yaml.safe_load(capsys.readouterr().out)["model"]
+    assert (model.get("detail_blocks"), model["channel_base"], model["d_channel_base"]) == (detail_blocks, 1024, 512)
 
 
 def test_a_key_that_is_set_stays(photos):
@@ -70,7 +91,7 @@ def test_a_run_grows_with_the_devices_up_to_four(devices, kimg):
     assert found["train.kimg"] == kimg
 
 
-@pytest.mark.parametrize(("devices", "images", "batch", "kimg"), [(1, 5000, 32, 2000), (3, 100, 36, 300)])
+@pytest.mark.parametrize(("devices", "images", "batch", "kimg"), [(1, 5000, 32, 4000), (3, 100, 36, 600)])
 def test_accelerators_get_a_wider_and_longer_run_unless_the_images_are_few(devices, images, batch, kimg):
     found = fast_defaults(keys.values_of(fast("x", **{"data.resolution": 256})), ON_ACCELERATORS, devices, images)
     assert (found["train.batch"], found["train.kimg"], found["model.channel_base"]) == (batch, kimg, 8192)
@@ -108,9 +129,9 @@ def test_a_run_that_began_with_other_defaults_keeps_its_architecture(photos, bac
 def test_a_run_of_years_is_warned_of_with_a_command_that_works(photos, backbone, caplog, capsys):
     flags = ["--run_dir", "my run", "--data.path", photos((500, 333)), "--data.fit", "pad", "--dry-run"]
     assert main(["train", "--config", "auto", *flags]) == 0
-    assert "# Time: about 5 years" in capsys.readouterr().out
+    assert "# Time: about 3 years" in capsys.readouterr().out
     (warning,) = (record.message for record in caplog.records if record.levelno == logging.WARNING)
-    assert "would take about 5 years" in warning
+    assert "would take about 3 years" in warning
     caplog.clear()
     _, *command = shlex.split(warning.splitlines()[-1])
     assert main([*command, "--feature_d.weights", backbone, "--dry-run"]) == 0
@@ -132,8 +153,16 @@ def test_a_long_fast_run_is_told_a_length_and_all_before_compiling(photos, backb
     assert "Compiling" not in stop.said
 
 
-def test_the_measured_rate_is_that_of_a_computer():
-    assert 1e7 < estimate._measured_rate("float32") < 1e14
+def test_the_measured_rate_is_the_products_done_over_the_time_that_they_took(monkeypatch):
+    """By this clock each of two devices does three products, and the loop ends at 0.4 s."""
+    monkeypatch.setattr(estimate, "time", mock.Mock(perf_counter=itertools.count(0, 0.1).__next__))
+    assert estimate._measured_rate.__wrapped__("float32") == pytest.approx(3 * 2 * 512**3 / 0.4)
+
+
+def test_the_work_of_an_image_is_counted_from_the_layers():
+    """One block above the first, with 8 channels in both: 8 + 8 / 4 inputs and the allowance for memory."""
+    architecture = Architecture(8, 8, 3, 0, 8, 8, 1, 64, 8, None, "resnet")
+    assert estimate.work_per_image(architecture) == (4 + 8) * (16 + 64) * 8 * 9 * (10 + 100)
 
 
 @pytest.mark.parametrize(

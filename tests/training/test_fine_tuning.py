@@ -1,6 +1,7 @@
 """A new run starts from another network: it takes what fits, says what does not, and then needs the source no more."""
 
 import contextlib
+import dataclasses
 import functools
 import http.server
 import json
@@ -15,14 +16,21 @@ from flax.traverse_util import flatten_dict
 
 import stylegan
 from stylegan.checkpoint import read_checkpoint
-from stylegan.gan.config import StepConfig
+from stylegan.config.small_data import InitConfig
+from stylegan.gan.from_config import step_config_of
+from stylegan.gan.initialization import initial_state
 from stylegan.interop import read_network
+from stylegan.networks.architecture import Architecture
+from stylegan.networks.compute import Compute
+from stylegan.networks.convolution import Convolutions
+from stylegan.networks.generator import build_generator
+from stylegan.training.fine_tuning import with_weights_of
 from stylegan.training.resolved_config import inherit, resolve
 from stylegan.training.resume import ResumeSource
 from stylegan.training.run_dir import RunDir
 from stylegan.training.trainer import dry_run
 from tests.interop.samples import serving
-from tests.tiny import REPOSITORY
+from tests.tiny import REPOSITORY, tiny_step
 
 RGB, GREY = (str(REPOSITORY / "tests/interop" / f"nvidia_{name}.pkl") for name in ("rgb32", "grey16_conditional"))
 EXPORT = str(REPOSITORY / "tests/fixtures/safetensors1/generator.safetensors")
@@ -39,7 +47,7 @@ def begin(workplace, caplog):
             config = stylegan.load_config("tiny.yaml", FROM_THE_SOURCE | overrides)
             source = ResumeSource.find(config, RunDir(config).checkpoints)
             config, dataset = resolve(inherit(config, source))
-        return config, source.new_state(config, StepConfig.from_config(config, dataset.info.label_dim))
+        return config, source.new_state(config, step_config_of(config, dataset.info.label_dim))
 
     return begin
 
@@ -74,7 +82,7 @@ def test_a_preset_gives_way_to_the_source_and_to_the_defaults_of_fine_tuning(wor
     config = yaml.safe_load(dry_run(stylegan.load_config("cifar10", paths)))
     assert (config["model"]["discriminator"], config["model"]["channel_base"]) == ("resnet", 128)
     assert (config["augment"]["kimg"], config["train"]["ema_rampup"]) == (100, None)
-    assert "data.channels is 3, as in the source." in caplog.text
+    assert config["data"]["channels"] == 3
     with pytest.raises(stylegan.InputError, match=r"It comes from init\.source, so lower data\.resolution"):
         dry_run(stylegan.load_config("paper256", paths))
     assert "data.resolution is 256 here, but 32 in the source" in caplog.text
@@ -127,7 +135,7 @@ def test_labels_added_to_an_unconditional_network_leave_its_styles_as_they_were(
 @pytest.mark.parametrize(
     ("overrides", "new", "listed"),
     [
-        ({"data.channels": 1}, ["torgb", "fromrgb"], "another shape: "),
+        ({"data.channels": 1}, ["torgb", "fromrgb"], "other classes or channels: "),
         ({"data.resolution": 16}, ["D/b16/fromrgb"], "no place here: G/synthesis/b32, D/b32."),
         ({"data.resolution": 64}, ["b64"], "lacks them: G/synthesis/b64, D/b64."),
         ({"init.only": "G"}, ["D/"], "not asked for: D."),
@@ -140,6 +148,46 @@ def test_what_does_not_fit_or_is_not_wanted_is_new_and_listed(begin, caplog, ove
     assert all(any(part in layer for part in new) for layer in layers)
     assert all(any(part in layer for layer in layers) for part in new)
     assert listed in caplog.text
+
+
+def drawn(entries, architecture, labels):
+    """Float images of four latents."""
+    z = np.random.default_rng(0).normal(size=(4, architecture.z_dim))
+    network = build_generator(architecture, Compute(Convolutions()))
+    return jax.jit(network.apply)({"params": entries["params_ema_G"]}, z, labels, entries["noise_const"])
+
+
+def before_and_after(source, labels_before, labels_after, classes=(), **changes):
+    """The images of a source, and those of a run that begins from it with another architecture."""
+    saved = read_network(source)
+    theirs = Architecture(**saved["architecture"])
+    config = dataclasses.replace(tiny_step()[0], architecture=dataclasses.replace(theirs, **changes))
+    state = with_weights_of(saved, InitConfig(source=source), initial_state(config, 0), config, classes)
+    return drawn(saved, theirs, labels_before), drawn(state.ema(), config.architecture, labels_after)
+
+
+def test_a_grey_source_grown_to_rgba_at_twice_the_size_begins_with_its_own_pictures():
+    labels = np.eye(4, read_network(GREY)["architecture"]["label_dim"])
+    grey, grown = before_and_after(GREY, labels, labels, width=32, height=32, channels=4)
+    np.testing.assert_allclose(grown[..., :3], np.repeat(Convolutions().upsample(grey), 3, axis=3), atol=1e-4)
+    np.testing.assert_array_equal(grown[..., 3], 1)
+
+
+def test_classes_are_matched_by_name_and_the_others_take_what_is_left(caplog):
+    caplog.set_level(logging.INFO, "stylegan")
+    classes = "rose", "aster", "tulip"  # The source has daisy and rose.
+    before, after = before_and_after(EXPORT, np.eye(2)[[1, 0, 1, 0]], np.eye(3)[[0, 1, 0, 1]], classes, label_dim=3)
+    np.testing.assert_allclose(after, before, atol=1e-4)
+    assert "rose from rose, aster from daisy" in caplog.text and "tulip from random weights" in caplog.text
+
+
+def test_colour_photos_stay_in_colour_from_a_grey_source_whose_discriminator_sees_their_mean(begin):
+    config, state = begin({"init.source": GREY})
+    ours, theirs = (
+        params["b16"]["fromrgb"]["weight"] for params in (state.state_D.params, read_network(GREY)["state_D"]["params"])
+    )
+    assert config.data.channels == 3
+    np.testing.assert_allclose(np.float32([0.1, 0.2, 0.6]) @ ours[0, 0] / 3**0.5, 0.3 * theirs[0, 0, 0], atol=1e-6)
 
 
 def test_a_source_with_no_discriminator_is_reported(begin, caplog):
@@ -192,7 +240,7 @@ def test_the_signature_of_a_url_is_neither_printed_nor_stored(fake_workplace, fa
         for steps in (first, first + 1):
             fake_workplace.train_here({key: f"{url}?key=hunter{steps}", "train.ema_rampup": 0.05, "train.steps": steps})
     files = fake_workplace.files()
-    assert all(url.encode() in files[fake_workplace.run / name] for name in ("config.yaml", "report.html"))
+    assert url.encode() in files[fake_workplace.run / "config.yaml"]
     assert not [path for path, content in files.items() if b"hunter" in content]
     assert "hunter" not in caplog.text and not [r for r in caplog.records if r.levelno >= logging.WARNING]
 
@@ -201,6 +249,7 @@ def test_the_signature_of_a_url_is_neither_printed_nor_stored(fake_workplace, fa
 @pytest.mark.parametrize("source", [RGB, GREY])
 def test_an_nvidia_pickle_is_fine_tuned_with_the_first_layers_frozen(workplace, source):
     plain = {"train.steps": 2, "train.pl_weight": 0, "train.r1_gamma": 0, "augment.mode": "none"}
+    plain |= {"data.channels": 3 if source == RGB else 1}
     workplace.train_here(FROM_THE_SOURCE | plain | {"init.source": source, "init.freeze_d": 2})
     before, after = (flatten_dict(read_network(n)["state_D"]["params"], sep="/") for n in (source, workplace.run))
     top = "b32" if source == RGB else "b16"

@@ -14,6 +14,7 @@ from PIL import Image
 import stylegan
 from stylegan.checkpoint import load_checkpoint, read_checkpoint
 from stylegan.cli import main
+from stylegan.locations import cache_dir
 from stylegan.training.trainer import dry_run
 from tests.tiny import REPOSITORY, Workplace, leaves
 
@@ -28,9 +29,15 @@ def notices(caplog):
 @pytest.fixture(scope="module")
 def finished_on_one_device(tmp_path_factory):
     place = Workplace(tmp_path_factory.mktemp("one device"), devices=1)
-    status, printed = place.train("--checkpoint.every_steps", 14)
+    status, printed = place.train("--checkpoint.every_steps", 14, env=own_index(place))
     assert status == 0, printed
     return place
+
+
+def own_index(place):
+    """Variables that give a trainer its own index of the compiled programs that all tests share."""
+    shared = {"JAX_COMPILATION_CACHE_DIR": str(cache_dir("xla")), "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0"}
+    return shared | {"STYLEGAN_CACHE": str(place.path / "cache")}
 
 
 def test_twenty_steps_equal_seven_and_then_thirteen(workplace, finished):
@@ -50,12 +57,17 @@ def test_twenty_steps_equal_seven_and_then_thirteen(workplace, finished):
 
 
 @pytest.mark.slow
-def test_one_device_resumes_bit_for_bit(finished_on_one_device, tmp_path):
+def test_one_device_resumes_bit_for_bit_and_traces_no_step_again(finished_on_one_device, tmp_path):
+    def entries():
+        return {entry: entry.stat().st_mtime_ns for entry in unbroken.path.glob("cache/programs/*")}
+
     unbroken, place = finished_on_one_device, Workplace(tmp_path, devices=1)
     shutil.copytree(unbroken.run, place.run)
     place.checkpoint(20).unlink()
-    status, printed = place.train()
+    before = entries()
+    status, printed = place.train(env=own_index(unbroken))
     assert status == 0 and "Resuming from step 14" in printed and "for 1 CPU device" in printed
+    assert entries() == before and len(before) == 6  # four phases, the end of a step, and the previews
     assert leaves(place.checkpoint(20)) == leaves(unbroken.checkpoint(20)) and place.rows() == unbroken.rows()
 
 
@@ -192,10 +204,14 @@ def test_a_checkpoint_folder_that_is_behind_does_not_take_the_run_back(resumable
     assert resumable.files() == before
 
 
-def test_a_run_whose_checkpoints_are_gone_says_so_and_keeps_its_metrics(fake_resumable, fake_finished, caplog):
+def test_a_run_whose_checkpoints_are_gone_starts_over_only_if_asked_and_keeps_its_metrics(
+    fake_resumable, fake_finished
+):
     shutil.rmtree(fake_resumable.run / "checkpoints")
-    fake_resumable.train_here({"train.steps": 1})
-    assert "has trained before" in caplog.text and fake_resumable.rows() == fake_finished.rows()[:1]
+    with pytest.raises(stylegan.InputError, match=r"has saved checkpoints, but .* has none"):
+        fake_resumable.train_here({"train.steps": 1})
+    fake_resumable.train_here({"train.steps": 1}, go_back_to=0)
+    assert fake_resumable.rows() == fake_finished.rows()[:1]
     assert (fake_finished.run / "metrics.jsonl").read_bytes() in fake_resumable.files().values()
 
 

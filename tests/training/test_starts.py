@@ -12,7 +12,7 @@ import stylegan
 from stylegan.checkpoint import CheckpointFile, kept_in, read_checkpoint
 from stylegan.cli import main
 from stylegan.tracking.events import Events
-from stylegan.training.callbacks import checkpoint
+from stylegan.training import saving
 from tests import fake
 from tests.tiny import REPOSITORY
 
@@ -36,7 +36,7 @@ def kill_after(monkeypatch, steps):
 
 def test_a_run_that_is_killed_more_often_than_it_saves_says_so_and_gets_on(fake_workplace, monkeypatch, caplog):
     kill_after(monkeypatch, 3)
-    monkeypatch.setattr(checkpoint, "_HURRIED_SECONDS", 1e-9)
+    monkeypatch.setattr(saving, "_SOONER_SECONDS", 1e-9)
     reached, events = [], fake_workplace.run / "events.jsonl"
     for _ in range(4):
         with pytest.raises(Killed):

@@ -170,7 +170,7 @@ def test_a_diverged_run_stops_with_advice_and_is_not_saved(resumable):
     with pytest.raises(stylegan.Stopped):
         resumable.train_here(wild | {"train.max_minutes": 1e-6})
     assert resumable.steps_saved() == [20] and resumable.checkpoint("in-doubt").exists()
-    resumable.train_here({"train.steps": 21}, go_back_to=20)
+    resumable.train_here({"train.steps": 21, "checkpoint.keep": 2}, go_back_to=20)
     assert resumable.steps_saved() == [20, 21] and resumable.rows()[-1]["skipped_updates"] == 0
 
 
@@ -188,7 +188,7 @@ def test_data_that_vanishes_ends_the_run_with_its_last_step_saved(fake_resumable
 
 @pytest.mark.slow
 def test_a_run_that_meets_faults_at_random_ends_in_the_same_bits(tmp_path):
-    soak = [sys.executable, REPOSITORY / "benchmarks" / "soak.py", "--faults", "5", "--dir", tmp_path]
+    soak = [sys.executable, REPOSITORY / "benchmarks" / "soak.py", "--faults", "5", "--plain", "--dir", tmp_path]
     result = subprocess.run(soak, env=environment(1), capture_output=True, text=True)
     assert result.returncode == 0, result.stdout + result.stderr
     assert " 0 differ" in result.stdout

@@ -1,34 +1,37 @@
-"""The places that images come from."""
+"""Listing the images at a path: a folder, an archive, a file of arrays, a bucket or a TFDS data set."""
 
 import dataclasses
-import logging
+import os
 from pathlib import Path
 
-from stylegan.config.data import DataConfig
+from stylegan.config.data import NO_TABLE, DataConfig
 from stylegan.data.labels import Labels
 from stylegan.data.phrases import counted, listed
-from stylegan.data.sources import tars
+from stylegan.data.sources import idx, tars
 from stylegan.data.sources.arrays import open_arrays
+from stylegan.data.sources.cifar import cifar_batches, open_cifar
 from stylegan.data.sources.files import image_files, open_files
-from stylegan.data.sources.places import find_file, find_tree
+from stylegan.data.sources.places import find_file, find_tree, with_neighbours
 from stylegan.data.sources.source import Source
-from stylegan.data.sources.trees import File, Tree, list_zip
+from stylegan.data.sources.trees import File, Tree, list_zip, without_runs
 from stylegan.errors import InputError
 from stylegan.locations import bundled
 
 __all__ = ["Source", "open_source"]
-
-log = logging.getLogger(__name__)
 
 _SAMPLE = "fashion-mnist-2k"
 _SAMPLE_CLASSES = ("t-shirt", "trouser", "pullover", "dress", "coat", "sandal", "shirt", "sneaker", "bag", "ankle-boot")
 _STRAY_IMAGES = 10
 
 
-def open_source(config: DataConfig) -> Source:
-    """List the images at `config.path`, with their labels unless those are turned off."""
+def open_source(config: DataConfig, *, write_cache: bool = False) -> Source:
+    """List the images at `config.path`, with their labels unless those are turned off.
+
+    With `write_cache`, facts that require reading the files, such as a TIFF's number of pages, are cached for next
+    time.
+    """
     try:
-        source = _open_by_kind(config)
+        source = _open_by_kind(config, write_cache)
     except OSError as error:
         raise InputError(f"Cannot read {error.filename or config.path}: {error.strerror or error}.") from error
     if config.labels and not source.labels.dim:
@@ -37,10 +40,12 @@ def open_source(config: DataConfig) -> Source:
             "dataset.json, a table, a shard's .cls files, an array called labels in an .npz file, or a TFDS feature. "
             "Add them, name the level of the class folders in data.class_level, or set data.labels to false."
         )
-    return source
+    path = os.path.realpath(config.path) if os.path.exists(config.path) else config.path  # noqa: PTH110
+    selection = config.label_table, config.image_column, config.tfds_dir, config.tfds_split, config.tfds_image_key
+    return dataclasses.replace(source, place=f"{path} {selection}")
 
 
-def _open_by_kind(config: DataConfig) -> Source:
+def _open_by_kind(config: DataConfig, write_cache: bool) -> Source:
     if config.path == _SAMPLE:
         _refuse_table(config)
         source = open_arrays(bundled("data") / f"{_SAMPLE}.npz", _SAMPLE, config.labels)
@@ -54,9 +59,9 @@ def _open_by_kind(config: DataConfig) -> Source:
             raise InputError(f"{config.path} needs `pip install tensorflow-datasets`: {error}.") from error
         return open_tfds(config.path.removeprefix("tfds:"), config)
     if found := find_file(config.path):
-        return _open_file(*found, config)
+        return _open_file(*found, config, write_cache)
     if tree := find_tree(config.path):
-        return _open_tree(tree, config)
+        return _open_tree(tree, config, write_cache)
     where = "" if "://" in config.path or Path(config.path).is_absolute() else f" in {Path.cwd()}"
     raise InputError(
         f"There is no data at {config.path}{where}. Give a folder, a zip, tar, parquet, .npz or .npy file, "
@@ -64,41 +69,60 @@ def _open_by_kind(config: DataConfig) -> Source:
     )
 
 
-def _open_file(tree: Tree, file: File, config: DataConfig) -> Source:
+def _open_file(tree: Tree, file: File, config: DataConfig, write_cache: bool) -> Source:
     assert tree.on_disk is not None
     if tars.SUFFIX.search(file.name):
-        return _open_tree(tars.list_tars(tree, [file], config.path), config)
+        return _open_tree(tars.list_tars(tree, [file], config.path), config, write_cache)
+    if idx.IMAGES.search(file.name):
+        _refuse_table(config)
+        return idx.open_idx(
+            with_neighbours(config.path, idx.label_names(file.name)), [file], config.path, config.labels
+        )
     if file.extension == ".parquet":
         return _open_parquet(tree, [file], config)
     if file.extension in (".npy", ".npz"):
         _refuse_table(config)
         return open_arrays(tree.on_disk(file), config.path, config.labels)
-    return _open_tree(list_zip(tree.on_disk(file), config.path), config)
+    return _open_tree(list_zip(tree.on_disk(file), config.path), config, write_cache)
 
 
-def _open_tree(tree: Tree, config: DataConfig) -> Source:
-    """One kind of file holds the images: image files, or else shards, or else parquet files, or else .npy files."""
+def _open_tree(tree: Tree, config: DataConfig, write_cache: bool) -> Source:
+    """Open a folder or an archive as a source, reading only one kind of file from it.
+
+    The order of preference is image files, CIFAR batches, idx files, tar shards, parquet files and .npy files.
+    """
+    tree = without_runs(tree)
     images = image_files(tree)
+    batches = cifar_batches(tree)
+    stacks = [file for file in tree.files if idx.IMAGES.search(file.name)]
     shards = [file for file in tree.files if tree.on_disk and tars.SUFFIX.search(file.name)]
     tables = [file for file in tree.files if tree.on_disk and file.extension == ".parquet"]
     arrays = [file for file in tree.files if file.extension == ".npy"]
-    if images:
-        for others in shards, tables, arrays:
-            _warn_if_outweighed(images, others, config.path)
-    elif shards:
-        return _open_tree(tars.list_tars(tree, shards, tree.shown), config)
-    elif tables:
-        return _open_parquet(tree, tables, config)
-    return dataclasses.replace(open_files(tree, images or arrays, config), path=config.path)
+    if images and not config.companions:
+        for others in batches, stacks, shards, tables, arrays:
+            _refuse_if_outweighed(images, others, config.path)
+    if not images:
+        if batches or stacks:
+            _refuse_table(config)
+            return (open_cifar if batches else idx.open_idx)(tree, batches or stacks, config.path, config.labels)
+        if shards:
+            return _open_tree(tars.list_tars(tree, shards, tree.shown), config, write_cache)
+        if tables:
+            return _open_parquet(tree, tables, config)
+    return dataclasses.replace(open_files(tree, images or arrays, config, write_cache=write_cache), path=config.path)
 
 
-def _warn_if_outweighed(images: list[File], others: list[File], path: str) -> None:
-    """The only image beside a data set's shards is likely to be the banner of its README."""
+def _refuse_if_outweighed(images: list[File], others: list[File], path: str) -> None:
+    """Raise InputError if there are only a few image files, and the data files `others` take more bytes.
+
+    It is then unclear which are the data. An image beside tar shards may be a README's banner, but a tar beside photos
+    may be their backup.
+    """
     if len(images) <= _STRAY_IMAGES and sum(file.size for file in others) > sum(file.size for file in images):
-        log.warning(
-            f"{path} is read for its {counted(len(images), 'image file')}, and not for "
-            f"{listed((file.name for file in others), 3)}. To read those, give a pattern such as "
-            f"FOLDER/*{others[0].extension}."
+        raise InputError(
+            f"{path} holds {counted(len(images), 'image file')}, but also {listed((file.name for file in others), 3)}. "
+            f"To read the latter, give one of them, or a pattern such as FOLDER/*{others[0].extension}. To read the "
+            "image files, set data.companions to true."
         )
 
 
@@ -112,5 +136,5 @@ def _open_parquet(tree: Tree, files: list[File], config: DataConfig) -> Source:
 
 
 def _refuse_table(config: DataConfig) -> None:
-    if config.label_table and config.labels is not False:
+    if config.label_table not in (None, NO_TABLE) and config.labels is not False:
         raise InputError(f"data.label_table labels files by name, but the images of {config.path} have no names.")

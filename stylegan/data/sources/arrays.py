@@ -26,7 +26,10 @@ _ZIP_LOCAL_HEADER = struct.Struct("<26xHH")  # Ends with the lengths of the name
 
 
 def open_arrays(path: Path, shown: str, want_labels: bool | None) -> Source:
-    """One array of images, and in an .npz perhaps one of labels. Only a compressed array is loaded into memory."""
+    """Open an .npy or .npz file that holds an array of images. An .npz may also hold an array of labels.
+
+    The images are memory-mapped, unless they are compressed.
+    """
     stamp = f"{path.resolve()} {file_stamp(path.stat())}"
     try:
         stored, labels, class_names = _load(path, shown, want_labels)
@@ -42,7 +45,10 @@ def open_arrays(path: Path, shown: str, want_labels: bool | None) -> Source:
 def array_source(
     stored: NDArray[Any], labels: NDArray[Any] | None, class_names: list[str], shown: str, stamp: str
 ) -> Source:
-    """`shown` is what to call the array in a message, and `stamp` is as a Source's, for the whole array."""
+    """Make a Source from an array of images and its labels.
+
+    `shown` is its name in messages. `stamp` identifies the array's contents, and must change whenever they change.
+    """
     images = _channels_last(stored)
     if images is None:
         raise InputError(
@@ -58,11 +64,12 @@ def array_source(
         stamp=lambda index: f"{stamp} {index}",
         labels=_labels(labels, class_names, len(images), shown),
         typical_bytes=images[0].nbytes,
+        place=stamp,
     )
 
 
 def read_npy_image(content: bytes) -> NDArray[Any]:
-    """The one image in an .npy file. If it is damaged, this may raise nearly anything."""
+    """Read a single image from the bytes of an .npy file. A damaged file may raise nearly any exception."""
     try:
         stored = np.lib.format.read_array(io.BytesIO(content))
     except MemoryError as error:
@@ -100,7 +107,10 @@ def _first_of(wanted: tuple[str, ...], keys: Mapping[str, str]) -> str | None:
 
 
 def _map_member(path: Path, member: zipfile.ZipInfo) -> NDArray[Any] | None:
-    """An uncompressed member of an .npz, mapped where it lies. NumPy itself maps only .npy files."""
+    """Memory-map an uncompressed array inside an .npz, or return None if it cannot be mapped.
+
+    NumPy itself maps only .npy files.
+    """
     if member.compress_type != zipfile.ZIP_STORED:
         return None
     with path.open("rb") as file:
@@ -115,7 +125,10 @@ def _map_member(path: Path, member: zipfile.ZipInfo) -> NDArray[Any] | None:
 
 
 def _channels_last(stored: NDArray[Any]) -> NDArray[Any] | None:
-    """A view [n, height, width] or [n, height, width, 2 to 4], or None if it is no stack of images."""
+    """View an array of images as [n, height, width], or as [n, height, width, channels] with 2 to 4 channels.
+
+    Returns None if its shape or dtype is not that of a stack of images.
+    """
     images = np.asarray(stored)
     if images.ndim == 4 and images.shape[3] > 4 >= images.shape[1]:
         images = np.moveaxis(images, 1, 3)

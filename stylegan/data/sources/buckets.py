@@ -1,4 +1,7 @@
-"""Files in S3 or Google Cloud Storage. Images are read where they are, and files of many images are copied first."""
+"""Reading data from S3 or Google Cloud Storage.
+
+Image files are read directly from the bucket. A file that holds many images, such as a tar, is downloaded first.
+"""
 
 import contextlib
 import io
@@ -12,6 +15,7 @@ from typing import IO, Any
 import fsspec
 import xxhash
 
+from stylegan.data.cache_limit import Lease, trim_cache
 from stylegan.data.sources.trees import File, Tree, is_listed, printable
 from stylegan.errors import InputError, StyleGANError
 from stylegan.io.atomic import replacing
@@ -21,9 +25,11 @@ from stylegan.locations import cache_dir
 
 log = logging.getLogger(__name__)
 
+_leases: dict[Path, Lease] = {}  # A copy may be read at any time until the process ends.
+
 
 class Bucket:
-    """A place in a bucket. Its endpoint and credentials come from the environment and fsspec's own configuration."""
+    """A file or folder in a bucket. The endpoint and credentials come from the environment and fsspec's config."""
 
     def __init__(self, url: str) -> None:
         self._url, scheme = url.rstrip("/"), url.partition("://")[0]
@@ -44,7 +50,10 @@ class Bucket:
         return None
 
     def as_folder(self, wanted: Callable[[str], object] | None) -> Tree | None:
-        """All the files at any depth, or only the entries of the folder whose names are `wanted`."""
+        """List the files under this URL, at any depth, or return None if there are none.
+
+        If `wanted` is given, only the top-level files and folders for which `wanted(name)` is true are included.
+        """
         found: dict[str, Any] = {}
         with self._explaining_failure(), contextlib.suppress(FileNotFoundError):
             found = self._fs.find(self._path, detail=True)
@@ -66,14 +75,16 @@ class Bucket:
         )
 
     def _copy(self, url: str, file: File) -> Path:
-        """The cache keeps one copy for each URL, and replaces it when the object changes."""
+        """Download an object to the cache, unless an up-to-date copy is there, and return the copy's path."""
         folder = cache_dir("buckets") / xxhash.xxh3_128_hexdigest(url.encode())
         path = folder / f"{xxhash.xxh3_64_hexdigest(file.stamp.encode())}{file.extension}"
         with self._explaining_failure(f"copy {url} to {folder.parent}, which STYLEGAN_CACHE moves"):
             folder.parent.mkdir(parents=True, exist_ok=True)
+            _leases[folder] = Lease(folder)
             with locked(folder.with_suffix(".lock")):
                 if not path.is_file() or path.stat().st_size != file.size:
                     shutil.rmtree(folder, ignore_errors=True)
+                    trim_cache(room_for=file.size)
                     folder.mkdir()
                     if file.size > (free := shutil.disk_usage(folder).free):
                         raise OSError(f"it needs {file.size / 1e6:,.0f} MB, and {free / 1e6:,.0f} MB is free")
@@ -84,7 +95,10 @@ class Bucket:
 
     @contextlib.contextmanager
     def _explaining_failure(self, action: str = "") -> Iterator[None]:
-        """A lost connection is no bad input, and no reason to skip an image: the same command may work later."""
+        """Turn a failed request into a StyleGANError, which ends the command.
+
+        The image is not skipped as a damaged one would be, since a retry may work.
+        """
         try:
             yield
         except (StyleGANError, MemoryError):

@@ -1,4 +1,4 @@
-"""Labels from the columns of a table, whether its cells are text, JSON values or parquet's."""
+"""Reading labels from the columns of a table, such as a CSV, JSON Lines or parquet file."""
 
 import logging
 import re
@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from stylegan.config.data import DataConfig
-from stylegan.data.labels import Labels, labels_from_names, labels_from_numbers, labels_from_tags
+from stylegan.config.data import NO_TABLE, DataConfig
+from stylegan.data.labels import Labels, labels_from_names, labels_from_numbers, labels_from_tags, refuse_lookalikes
 from stylegan.data.phrases import listed
 from stylegan.errors import InputError
 
@@ -34,38 +34,45 @@ Cell = float | str | list[float | str] | None
 
 
 class Table(NamedTuple):
-    """A row for each image."""
+    """A table that may hold labels, with a row for each image."""
 
     origin: str
     """What to call it in a message."""
     columns: Sequence[str]
-    """Those that might hold labels."""
+    """The names of the columns that might hold labels."""
     cells: Callable[[str], Sequence[Any]]
     """Reads one column."""
     row_name: Callable[[int], str]
 
 
 def folded(column: str) -> str:
-    """One spelling of `File Name`, `file_name` and `FILENAME`."""
+    """Normalise a column's name by dropping case and punctuation, so that `File Name` equals `file_name`."""
     return "".join(filter(str.isalnum, unicodedata.normalize("NFC", column).casefold()))
 
 
 def find_column(wanted: Sequence[str], columns: Sequence[str]) -> str | None:
-    """The first of `wanted` that is there, under its own spelling or another."""
+    """The column that matches the earliest name in `wanted`, ignoring case and punctuation. None if none matches."""
     spellings = {folded(column): column for column in reversed(columns)}
     found = (name if name in columns else spellings.get(folded(name) or name) for name in wanted)
     return next(filter(None, found), None)
 
 
 def as_number(value: Any) -> float | None:
-    """A number, perhaps written as a string. A class called "nan", "Infinity" or "1_2" stays a name."""
+    """Convert a number or a numeric string to a float. Return None for anything else.
+
+    "nan", "Infinity" and "1_2" give None, since they may be class names.
+    """
     if isinstance(value, str):
         return float(value) if _NUMBER.fullmatch(value.strip()) else None
     return float(str(value)) if type(value) in (int, float) else None
 
 
 def label_columns(table: Table, config: DataConfig, *, by_name_only: bool = False) -> list[str]:
-    """Those that the config names, or one with a usual name, or the only ones that can be meant. Or else none."""
+    """Choose the columns that hold the labels. Returns an empty list if that is unclear.
+
+    They are `data.label_columns` if it is set, or else a column with a usual name such as `label`. Failing that, and
+    unless `by_name_only` is set, they are guessed from the columns that are not captions, paths or the like.
+    """
     if config.label_columns:
         found = {name: find_column([name], table.columns) for name in config.label_columns}
         if absent := [repr(name) for name, column in found.items() if column is None]:
@@ -84,13 +91,23 @@ def label_columns(table: Table, config: DataConfig, *, by_name_only: bool = Fals
         is_vector = any(isinstance(cell, list) for cell in cells)
         if not is_flat or (is_identifier and not is_vector):
             return []
-        log.warning(
-            f"{table.origin} has no column called label, so {others[0]!r} is taken as the label. Confirm that in "
-            "data.label_columns, or set data.labels to false."
-        )
+        if config.label_table in (None, NO_TABLE):  # A table that was named is meant to give labels.
+            problem = f"{table.origin} has no column called label, but {others[0]!r} may be one."
+            refuse_unless_confirmed(config, problem, "To train without labels, set data.labels to false", "use it")
         return others
     flags = (_as_flag_or_number(_cell(value)) in (-1, 0, 1) for column in others for value in table.cells(column))
     return others if all(flags) else []
+
+
+def refuse_unless_confirmed(config: DataConfig, problem: str, remedy: str, otherwise: str) -> None:
+    """Raise InputError about an ambiguous table, or only log the problem if `data.labels` is true.
+
+    `remedy` tells the user how to remove the ambiguity. `otherwise` says how the table is read if `data.labels` is
+    true.
+    """
+    if not config.labels:
+        raise InputError(f"{problem} {remedy}. To {otherwise}, set data.labels to true.")
+    log.info(f"{problem} Since data.labels is true, the choice is to {otherwise}.")
 
 
 def no_label_column(table: Table) -> str:
@@ -100,9 +117,9 @@ def no_label_column(table: Table) -> str:
     )
 
 
-def read_columns(table: Table, columns: Sequence[str], separator: str | None) -> tuple[list[int], Labels]:
-    """The rows that have a label, and their labels."""
-    origin = f"The column {columns[0]!r} of {table.origin}"
+def read_columns(table: Table, columns: Sequence[str], config: DataConfig) -> tuple[list[int], Labels]:
+    """Read labels from `columns`. Returns the indices of the rows that have a label, and those labels."""
+    origin, separator = f"The column {columns[0]!r} of {table.origin}", config.label_separator
     cells = {column: _cells(table, column) for column in columns}
     if len(columns) > 1:
         return _vectors(table, cells)
@@ -117,24 +134,27 @@ def read_columns(table: Table, columns: Sequence[str], separator: str | None) ->
         _refuse_decimal_comma(table, columns[0], column)
     numbers = [cell for cell in present if isinstance(cell, float)]
     if len(numbers) > len(present) / 2 and not all(number.is_integer() for number in numbers):
-        return rows, _continuous(table, column, origin)
+        return rows, _continuous(table, column, origin, config)
 
     pattern = re.compile(re.escape(separator) if separator else _SEPARATORS)
     tags = [_tags(cell, pattern) for cell in column]
     if any(len(each) > 1 or cell == [] for each, cell in zip(tags, column, strict=True)):
         if any(isinstance(item, float) and item % 1 for cell in present if isinstance(cell, list) for item in cell):
             raise InputError(f"{origin} holds vectors of different lengths. Give each image as many numbers.")
-        return list(range(len(tags))), labels_from_tags(tags, origin)  # An empty cell means that none applies.
+        labels = refuse_lookalikes(labels_from_tags(tags, origin), origin, is_confirmed=config.labels)
+        return list(range(len(tags))), labels  # An empty cell means that no label applies.
     rows = [row for row in rows if tags[row]]
     labels = labels_from_names([tags[row][0] for row in rows], origin)
-    _warn_of_lists(labels.class_names, origin)
+    if not separator:
+        _question_lists(labels.class_names, origin, config)
     if 0 < len(words := [cell for cell in present if isinstance(cell, str)]) < len(present) / 2:
-        log.warning(f"{origin} holds mostly numbers, but also {listed(map(repr, sorted(set(words))))}, as classes.")
-    return rows, labels
+        problem = f"{origin} holds mostly numbers, but also {listed(map(repr, sorted(set(words))))}."
+        refuse_unless_confirmed(config, problem, "Mend or empty those cells", "take them all as classes")
+    return rows, refuse_lookalikes(labels, origin, is_confirmed=config.labels)
 
 
-def _continuous(table: Table, column: Sequence[Cell], origin: str) -> Labels:
-    """A column of numbers with fractions among them gives vectors of one number."""
+def _continuous(table: Table, column: Sequence[Cell], origin: str, config: DataConfig) -> Labels:
+    """Read a column of real numbers as continuous labels, each a vector of length 1."""
     numbers = []
     for row, cell in enumerate(column):
         if isinstance(cell, float):
@@ -142,10 +162,9 @@ def _continuous(table: Table, column: Sequence[Cell], origin: str) -> Labels:
         elif cell is not None:
             raise InputError(f"{origin} holds numbers, but has {cell!r} for {table.row_name(row)}. Mend or empty it.")
     if len(fractions := [number for number in numbers if number % 1]) < len(numbers) / 2:
-        log.warning(
-            f"{origin} is taken as a continuous value, since it holds {listed(map(str, fractions), 3)}. If it holds "
-            "classes, write whole numbers with no point or other mark."
-        )
+        problem = f"{origin} holds mostly whole numbers, but also {listed(map(str, fractions), 3)}."
+        remedy = "For classes, write whole numbers with no point or other mark"
+        refuse_unless_confirmed(config, problem, remedy, "take it as a continuous value")
     return labels_from_numbers(np.array(numbers)[:, None], origin)
 
 
@@ -171,7 +190,7 @@ def _cell(value: Any) -> Cell:
 
 
 def _items(text: str) -> list[str]:
-    """Of a list as Python, JSON or NumPy writes one in a CSV cell. NumPy puts no commas between them."""
+    """Split the text of a list that Python, JSON or NumPy wrote in a CSV cell. NumPy writes no commas."""
     if text.startswith(("'", '"')):
         return [quoted[2] for quoted in _QUOTED.finditer(text)]
     return [item.strip(" '\"") for item in text.split("," if "," in text else None)]
@@ -199,7 +218,10 @@ def _are_vectors(cells: Sequence[Cell]) -> bool:
 
 
 def _vectors(table: Table, cells: Mapping[str, Sequence[Cell]]) -> tuple[list[int], Labels]:
-    """A number from each column. A row with an empty cell has no label."""
+    """Combine several columns into label vectors. Returns the indices of the rows used, and their labels.
+
+    A row with an empty cell is left out.
+    """
     numbers = np.empty((len(next(iter(cells.values()))), len(cells)))
     for place, (name, column) in enumerate(cells.items()):
         _refuse_decimal_comma(table, name, column)
@@ -231,7 +253,7 @@ def _refuse_decimal_comma(table: Table, name: str, column: Sequence[Cell]) -> No
 
 
 def _tags(cell: Cell, separator: re.Pattern[str]) -> list[str]:
-    """The distinct class names in a cell. A number is spelt one way, since spreadsheets turn 1 into 1.0."""
+    """The distinct class names in a cell. 1 and 1.0 give the same name, since spreadsheets turn one into the other."""
     items = [] if cell is None else cell if isinstance(cell, list) else [cell]
     parts = (
         part for item in items for part in (map(_scalar, separator.split(item)) if isinstance(item, str) else [item])
@@ -241,11 +263,16 @@ def _tags(cell: Cell, separator: re.Pattern[str]) -> list[str]:
     )
 
 
-def _warn_of_lists(classes: Sequence[str], origin: str) -> None:
-    """Commas and spaces are common inside names, so they divide a cell only where the config says so."""
+def _question_lists(classes: Sequence[str], origin: str, config: DataConfig) -> None:
+    """Raise InputError if a class name may be a list of classes, such as `cat, dog` when `cat` is also a class.
+
+    Setting `data.labels` to true accepts it as one class. Names are not split at commas or spaces by default, since
+    many real names contain them.
+    """
     known = set(classes)
     for name in classes:
         parts = [part.strip() for part in name.split("," if "," in name else None)]
         if len(parts) > 1 and (known.intersection(parts) if "," in name else known.issuperset(parts)):
-            log.warning(f"{origin}: {name!r} is taken as one class. If it is several, set data.label_separator.")
+            problem = f"{origin}: {name!r} may be one class or several."
+            refuse_unless_confirmed(config, problem, "For several, set data.label_separator", "take it as one")
             return

@@ -1,7 +1,7 @@
 """The label file of NVIDIA's data sets: {"labels": [["00000/img00000000.png", 6], ...]} or {"labels": null}.
 
-Ours may add "class_names", a list that names the class numbers, or the numbers of a vector. NVIDIA's trainers pass over
-that key.
+This package adds an optional key, "class_names": a list with the name of each class, or of each element of a label
+vector. NVIDIA's trainers ignore that key.
 """
 
 import json
@@ -13,7 +13,14 @@ from typing import Any
 import numpy as np
 
 from stylegan.data import limits
-from stylegan.data.labels import Labels, labels_from_names, labels_from_numbers, labels_from_tags, no_labels
+from stylegan.data.labels import (
+    Labels,
+    labels_from_names,
+    labels_from_numbers,
+    labels_from_tags,
+    no_labels,
+    refuse_lookalikes,
+)
 from stylegan.data.phrases import counted, listed
 from stylegan.data.sources.columns import as_number
 from stylegan.data.sources.trees import normalised
@@ -27,20 +34,25 @@ _FORM = '{"labels": [["00000/img00000000.png", 6], ...]} or {"labels": null}'
 Label = float | str | list[float] | list[str]
 
 
-def read_labels(content: bytes, path: str, folder: str, images: Sequence[str]) -> tuple[list[str], Labels]:
-    """Those of `images` that the file covers, and their labels.
+def read_labels(
+    content: bytes, path: str, folder: str, images: Sequence[str], want_labels: bool | None
+) -> tuple[list[str], Labels]:
+    """Read a dataset.json. Returns the images that it labels, and their labels.
 
     Args:
         content: The bytes of the file.
-        path: What to call it in a message.
-        folder: Where it lies in its folder or zip.
-        images: Paths from the top of that folder or zip.
+        path: The file's name in messages.
+        folder: The file's folder, relative to the top of the data set.
+        images: The images' paths, relative to the top of the data set.
+        want_labels: The value of `data.labels`. If true, class names that differ only in case or punctuation pass.
     """
     document = _parse(content, path)
     if document["labels"] is None:
         return list(images), no_labels(len(images))
-    entries = _entries(document["labels"], path)
-    labels = _labels(entries, _class_names(document, path), path)
+    class_names = _class_names(document, path)
+    entries = _entries(document["labels"], path, set(class_names))
+    labels = _labels(entries, class_names, path)
+    refuse_lookalikes(labels, path, is_confirmed=want_labels or bool(class_names))
 
     known = set(images)
     rows, missing = {}, []
@@ -91,12 +103,15 @@ def _parse(content: bytes, path: str) -> dict[str, Any]:
     return document
 
 
-def _entries(pairs: Any, path: str) -> dict[str, Label]:
-    """The label of each path. An entry whose label is null or blank counts as absent."""
+def _entries(pairs: Any, path: str, class_names: set[str]) -> dict[str, Label]:
+    """Parse the file's "labels" value into a dict from image path to label. Null and blank labels are left out."""
     if isinstance(pairs, dict):
         pairs = [list(pair) for pair in pairs.items()]
     if not isinstance(pairs, list):
         raise InputError(f'{path}: "labels" is {_shown(pairs)}. Expected {_FORM}.')
+    # Among classes called "1" to "9", the text "5" is the name of one, and the number 5 is the index of another.
+    given = (pair[-1] for pair in pairs if isinstance(pair, list) and pair and pair[-1] is not None)
+    are_names = all(isinstance(value, str) and value in class_names for value in given)
     entries: dict[str, Label] = {}
     for number, pair in enumerate(pairs, 1):
         if not (isinstance(pair, list) and len(pair) >= 2 and isinstance(pair[0], str)):
@@ -104,7 +119,7 @@ def _entries(pairs: Any, path: str) -> dict[str, Label]:
         name, value = normalised(pair[0]), pair[1] if len(pair) == 2 else pair[1:]
         if value is None or (isinstance(value, str) and not value.strip()):
             continue
-        label = _label(value)
+        label = _name(value) if are_names and isinstance(value, str) else _label(value)
         if label is None:
             raise InputError(
                 f"{path}: the label of {name} is {_shown(value)}, not a class number, a name, a vector of numbers "
@@ -144,7 +159,10 @@ def _class_names(document: dict[str, Any], path: str) -> list[str]:
 
 
 def _labels(entries: dict[str, Label], class_names: list[str], path: str) -> Labels:
-    """Classes come from all the entries, so that they stay the same when an image goes missing."""
+    """Convert all the entries of a dataset.json to Labels.
+
+    Entries for missing images are included, so that deleting an image cannot remove a class.
+    """
     examples = {_kind(label): name for name, label in entries.items()}
     if len(examples) > 1:
         kinds = listed((f"{name} has {kind}, {_shown(entries[name])}" for kind, name in examples.items()), 3, "; ")

@@ -1,39 +1,42 @@
-"""A file for each image, in a folder, an archive or a bucket."""
+"""Data sets that have a file for each image, in a folder, an archive or a bucket."""
 
 import collections
-import logging
+import dataclasses
 import re
 from collections.abc import Sequence
 
 from stylegan.config.data import DataConfig
 from stylegan.data import limits
 from stylegan.data.decoding import Content, UnreadableImageError, is_image, unreadable_on_failure
-from stylegan.data.phrases import listed, tallied
+from stylegan.data.labels import no_labels
+from stylegan.data.phrases import tallied
 from stylegan.data.sources.arrays import read_npy_image
+from stylegan.data.sources.companions import find_companions
 from stylegan.data.sources.labelling import find_labels, sample_key
 from stylegan.data.sources.source import Source
+from stylegan.data.sources.stacks import with_every_page
 from stylegan.data.sources.trees import File, Tree
 from stylegan.errors import InputError
-
-log = logging.getLogger(__name__)
 
 _IMAGE_EXTENSION = re.compile(r"\.(jpe?g|jpe|jfif|mpo|a?png|webp|tiff?|bmp|gif|avif|hei[cf]|hif|p[bgpn]m|jp2)")
 # Most camera raw files start as a TIFF does, and Pillow would read their thumbnail.
 _RAW_EXTENSION = re.compile(r"\.(dng|cr[23]|nef|nrw|arw|sr[2fw]|orf|rw2|raf|pef|3fr|iiq)")
 _DATA_EXTENSION = re.compile(r"\.(np[yz]|parquet|tar|t?gz|t?bz2?|t?xz|zip)")
 _SIDECAR_EXTENSION = re.compile(r"\.(cls|jsonl?|txt|xml|csv)")
-_MOST_IMAGES_A_SAMPLE = 8
 
 
 def image_files(tree: Tree) -> list[File]:
-    """A file named as an image is one, and is reported if unreadable. Any other is one only if it looks like one."""
+    """The files in `tree` that are images, judged by their extension or else by their first bytes."""
     return [file for file in tree.files if _IMAGE_EXTENSION.fullmatch(file.extension) or _looks_like_image(file, tree)]
 
 
-def open_files(tree: Tree, images: Sequence[File], config: DataConfig) -> Source:
-    """`images` are image files, or .npy files that each hold an image."""
-    if tree.is_tar:
-        images = _one_a_sample(images, tree, config)
+def open_files(tree: Tree, images: Sequence[File], config: DataConfig, *, write_cache: bool) -> Source:
+    """Make a labelled Source from `images`, which are image files or .npy files in `tree`.
+
+    Masks, thumbnails and other companion files are left out.
+    """
+    if tree.is_tar and config.image_column:
+        images = _of_one_kind(images, config.image_column)
     others = sorted(set(tree.files) - set(images))
     if not images:
         raise InputError(
@@ -46,24 +49,36 @@ def open_files(tree: Tree, images: Sequence[File], config: DataConfig) -> Source
     if tree.packed_bytes:
         limits.check_expansion(tree.shown, tree.packed_bytes, sum(file.size for file in images))
 
+    companions = find_companions(_source(tree, images), config, write_cache=write_cache)
+    images = [file for index, file in enumerate(images) if index not in companions.indices]
     names = [file.name for file in images]
-    labelled = find_labels(tree, names, others, config)
+    labelled = find_labels(tree, names, others, config, companions)
     left_out = dict.fromkeys(set(names) - set(labelled.names), f"it has no label in {labelled.origin}")
     used = [file for file in images if file.name not in left_out]
+    source = dataclasses.replace(
+        _source(tree, used),
+        labels=labelled.labels,
+        left_out=left_out,
+        ignored=_extensions(list(set(others) - set(labelled.files))),
+        companions=companions.described,
+    )
+    return source if config.all_pages is False else with_every_page(source, tree, used, write_cache=write_cache)
+
+
+def _source(tree: Tree, files: Sequence[File]) -> Source:
+    """Make a Source without labels from these image files."""
 
     def read(index: int) -> Content:
-        content = tree.read(used[index])
-        return read_npy_image(content) if used[index].extension == ".npy" else content
+        content = tree.read(files[index])
+        return read_npy_image(content) if files[index].extension == ".npy" else content
 
     return Source(
         path=tree.shown,
-        names=labelled.names,
+        names=[file.name for file in files],
         read=read,
-        stamp=lambda index: f"{tree.root}/{used[index].stored_name} {used[index].stamp}",
-        labels=labelled.labels,
-        typical_bytes=sum(file.size for file in used) // len(used),
-        left_out=left_out,
-        ignored=_extensions(list(set(others) - set(labelled.files))),
+        stamp=lambda index: f"{tree.root}/{files[index].stored_name} {files[index].stamp}",
+        labels=no_labels(len(files)),
+        typical_bytes=sum(file.size for file in files) // len(files),
         remote=tree.remote,
     )
 
@@ -89,16 +104,10 @@ def _looks_like_image(file: File, tree: Tree) -> bool:
         return False
 
 
-def _one_a_sample(images: Sequence[File], tree: Tree, config: DataConfig) -> Sequence[File]:
-    """A sample of a WebDataset may hold several images, such as KEY.jpg and KEY.mask.png."""
-    keys = [sample_key(file.name) for file in images]
-    kinds = [file.name[len(key) + 1 :] for file, key in zip(images, keys, strict=True)]
-    wanted = (config.image_column or "").removeprefix(".")
-    if wanted and wanted in kinds:
-        return [file for file, kind in zip(images, kinds, strict=True) if kind == wanted]
-    if 1 < len(set(kinds)) <= _MOST_IMAGES_A_SAMPLE and len(images) >= 1.5 * len(set(keys)):
-        log.warning(
-            f"The samples of {tree.shown} hold several images, and all are used. For one kind, set data.image_column "
-            f"to one of: {listed(sorted(set(kinds)))}."
-        )
-    return images
+def _of_one_kind(images: Sequence[File], extension: str) -> Sequence[File]:
+    """Keep the images named KEY.`extension`, or all the images if none is named so.
+
+    This chooses one image from each WebDataset sample that has several, such as KEY.left.jpg and KEY.right.jpg.
+    """
+    wanted = f".{extension.removeprefix('.')}"
+    return [file for file in images if file.name == sample_key(file.name) + wanted] or images

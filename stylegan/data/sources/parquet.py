@@ -41,17 +41,17 @@ class _File:
     shown: str
     stamp: str
     footer: Any
-    """It describes every row group, so parsing it again for each would take quadratic time."""
+    """The parsed metadata. It describes every row group, so parsing it for each would take quadratic time."""
     spooled_bytes: int = 0
 
 
 class _RowGroup(NamedTuple):
-    """The unit in which parquet is read."""
+    """One row group of a parquet file: a block of rows that are read together."""
 
     file: _File
     number: int
     first_row: int
-    """In its file."""
+    """The number of its first row, counted within its file."""
     rows: int
     unpacked_bytes: int
 
@@ -161,7 +161,10 @@ def _column(shown: str, path: Path, column: str) -> list[Any]:
 
 
 class _Images:
-    """The images of all the rows. A row group is unpacked to the spool when one of its images is first read."""
+    """Random access to the images in parquet files, by row number.
+
+    A row group is unpacked to a temporary file when one of its images is first read.
+    """
 
     def __init__(self, groups: Sequence[_RowGroup], column: str) -> None:
         self._groups, self._column = groups, column
@@ -192,7 +195,7 @@ class _Images:
         return self._groups[index], row - self._starts[index]
 
     def _unpack(self, group: _RowGroup) -> np.ndarray:
-        """Where each image starts, and where the last one ends."""
+        """Copy a row group's images to the temporary file. Returns the offset of each, and then the end of the last."""
         offsets = [self._spool.append(b"")]
         batch_rows = min(max(_BATCH_BYTES * group.rows // max(group.unpacked_bytes, 1), 1), _MOST_BATCH_ROWS)
         owner, packed_bytes = group.file, group.file.path.stat().st_size
@@ -208,7 +211,7 @@ class _Images:
 
 
 def _labels(table: Table, count: int, schema: Any, config: DataConfig) -> tuple[Sequence[int], Labels]:
-    """The rows that have a label, and their labels."""
+    """Read the labels of a parquet table. Returns the indices of the rows to use, and their labels."""
     if config.labels is False or not (table.columns or config.label_columns):
         return range(count), no_labels(count)
     names = _class_names(schema)
@@ -217,7 +220,7 @@ def _labels(table: Table, count: int, schema: Any, config: DataConfig) -> tuple[
         log.warning(no_label_column(table))
         return range(count), no_labels(count)
     if len(columns) > 1 or columns[0] not in names:
-        return read_columns(table, columns, config.label_separator)
+        return read_columns(table, columns, config)
     classes, cells, origin = names[columns[0]], table.cells(columns[0]), f"The column {columns[0]!r} of {table.origin}"
     limits.check(origin, len(classes), limits.MAX_CLASSES, "classes")
     rows = [row for row, cell in enumerate(cells) if cell not in (None, -1)]  # A test split's labels are often -1.
@@ -230,7 +233,7 @@ def _labels(table: Table, count: int, schema: Any, config: DataConfig) -> tuple[
 
 
 def _class_names(schema: Any) -> dict[str, list[str]]:
-    """For each column of Hugging Face's class numbers, or of lists of them, the names that it stores beside it."""
+    """The class names of each `ClassLabel` column, or column of lists of them, from the Hugging Face metadata."""
     try:
         features = json.loads(schema.metadata[b"huggingface"])["info"]["features"]
         items = {

@@ -1,9 +1,9 @@
-"""From a path, a URL or a pattern to the files that it names."""
+"""Finding the files that a path, a URL or a pattern refers to."""
 
 import fnmatch
 import posixpath
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from pathlib import Path
 
 from stylegan.data.phrases import listed
@@ -14,8 +14,8 @@ _NUMBERS = re.compile(r"\{([0-9]{1,6})\.\.([0-9]{1,6})\}")  # WebDataset's {000.
 
 
 def find_file(location: str) -> tuple[Tree, File] | None:
-    """One file, with a tree that holds it alone."""
-    folder, name = posixpath.split(location) if "://" in location else (str(Path(location).parent), Path(location).name)
+    """Find the file at a path or URL. Returns (a Tree of only that file, the file), or None if it is absent."""
+    folder, name = _split(location)
     if "://" in location:
         from stylegan.data.sources.buckets import Bucket  # fsspec is slow to import.
 
@@ -25,8 +25,16 @@ def find_file(location: str) -> tuple[Tree, File] | None:
     return (tree, tree.files[0]) if tree and tree.files else None
 
 
+def with_neighbours(location: str, names: Collection[str]) -> Tree:
+    """List the file at `location`, which must exist, and any files in the same folder whose names are in `names`."""
+    folder, name = _split(location)
+    tree = _list(folder, {name, *names}.__contains__)
+    assert tree is not None
+    return tree
+
+
 def find_tree(location: str) -> Tree | None:
-    """A folder, or the entries of one that match a pattern such as train-*.tar or shard-{00..15}.tar."""
+    """List a folder, or the files that match a pattern such as train-*.tar or shard-{00..15}.tar. None if not found."""
     if tree := _list(location):
         return tree
     folder, pattern = posixpath.split(location)
@@ -39,6 +47,10 @@ def find_tree(location: str) -> Tree | None:
     elif "*" in pattern:
         tree = _list(folder, lambda name: fnmatch.fnmatchcase(name, pattern) and not name.startswith("."))
     return tree if tree and tree.files else None
+
+
+def _split(location: str) -> tuple[str, str]:
+    return posixpath.split(location) if "://" in location else (str(Path(location).parent), Path(location).name)
 
 
 def _list(folder: str, wanted: Callable[[str], object] | None = None) -> Tree | None:

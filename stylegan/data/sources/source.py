@@ -1,4 +1,4 @@
-"""What every kind of source looks like to the rest of the package."""
+"""`Source`, the interface through which the rest of the package reads images of any storage format."""
 
 import contextlib
 import dataclasses
@@ -29,7 +29,7 @@ class Source:
     read: Callable[[int], Content]
     """Reads one image. Safe to call from several threads."""
     stamp: Callable[[int], str]
-    """A cheap mark that differs between any two images anywhere, and changes whenever the image may have."""
+    """Identifies an image without reading it, by its path, size and dates. It changes when the image may have."""
     labels: Labels
     typical_bytes: int
     """The mean size of an image as stored."""
@@ -37,13 +37,21 @@ class Source:
     """Images that are not in `names`, each with the reason."""
     ignored: Mapping[str, int] = dataclasses.field(default_factory=dict)
     """How many files of each extension are not images."""
+    companions: Sequence[str] = ()
+    """What was left out for only accompanying the images, as in "8 masks such as a_mask.png"."""
+    place: str = ""
+    """Where the images are and which of them are taken. It names their cache, and stays the same as they change."""
     remote: bool = False
     """Whether each read is a request over the network."""
 
     def map(
         self, function: Callable[[Content], Result], indices: Iterable[int], *, result_bytes: int = 0
     ) -> contextlib.AbstractContextManager[Iterator[tuple[int, Result | UnreadableImageError]]]:
-        """Each index in order, with the result for its content or the reason why there is none."""
+        """Read the images at `indices` on threads, and apply `function` to the content of each.
+
+        Returns a context manager for an iterator of (index, result), in order. For an image that cannot be read, the
+        result is an UnreadableImageError.
+        """
 
         def attempt(index: int) -> tuple[int, Result | UnreadableImageError]:
             try:
@@ -55,7 +63,7 @@ class Source:
         return parallel_map(attempt, indices, item_bytes=self.typical_bytes + result_bytes, remote=self.remote)
 
     def sample(self, most: int) -> list[int]:
-        """Indices spread over the source, and fewer where the images are large."""
+        """Up to `most` evenly spaced image indices. There are fewer if the images are large."""
         count = len(self.names)
         wanted = min(count, most, max(_FEWEST_SAMPLED, _SAMPLED_BYTES // max(self.typical_bytes, 1)))
         return np.linspace(0, count - 1, wanted).round().astype(int).tolist()
@@ -63,7 +71,7 @@ class Source:
 
 @dataclasses.dataclass(frozen=True)
 class Names(Sequence[str]):
-    """The names of images that have only numbers, made when they are asked for."""
+    """A lazy sequence of image names, such as "image 7", each computed from its index by `name_of`."""
 
     length: int
     name_of: Callable[[int], str]
@@ -76,5 +84,8 @@ class Names(Sequence[str]):
 
 
 def file_stamp(status: os.stat_result) -> str:
-    """Changes when a file is written, even by a program that puts its modification time back."""
+    """A file's size, mtime and ctime as a string, which changes whenever the file is written.
+
+    The ctime catches a program that restores the modification time.
+    """
     return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"

@@ -13,7 +13,7 @@ from stylegan.locations import cache_dir
 
 
 class Spool:
-    """A file without a name, which is gone with its last user however that ends. Safe to use from several threads."""
+    """A thread-safe temporary file for unpacked images. It is deleted even if the process is killed."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
@@ -23,7 +23,7 @@ class Spool:
         self._folder = str(nearest) if os.access(nearest, os.W_OK) else tempfile.gettempdir()
 
     def append(self, content: bytes) -> int:
-        """Returns where the content starts."""
+        """Add bytes at the end of the file, and return the offset at which they start."""
         with self._lock, self._explaining_failure():
             if self._file is None:
                 self._file = tempfile.TemporaryFile(dir=self._folder)  # noqa: SIM115

@@ -1,4 +1,4 @@
-"""Tar archives, plain or compressed, as a list of files. WebDataset's shards are several of them."""
+"""Listing and reading the files in tar archives, plain or compressed, such as the shards of a WebDataset."""
 
 import io
 import lzma
@@ -23,16 +23,16 @@ _EXTENDED_HEADERS = tarfile.GNUTYPE_LONGNAME, tarfile.GNUTYPE_LONGLINK, tarfile.
 
 
 class _Extent(NamedTuple):
-    """Where a member's bytes lie."""
+    """The offset and size of a tar member's content, in its archive or in the temporary file of unpacked members."""
 
     archive: Path | None
-    """None for the spool."""
+    """None if the content is in the temporary file."""
     start: int
     size: int
 
 
 def list_tars(outer: Tree, archives: Sequence[File], shown: str) -> Tree:
-    """The members of some files of `outer`, beside its other files. Each of several is a folder named as it is."""
+    """The tree `outer`, with each of `archives` replaced by a folder of its members."""
     assert outer.on_disk is not None
     spool, files = Spool(), sorted(set(outer.files) - set(archives))
     extents: dict[str, _Extent] = {}
@@ -71,7 +71,10 @@ def _members(path: Path, shown: str, spool: Spool) -> dict[str, _Extent]:
 
 
 def _read_members(archive: Any, path: Path, shown: str, spool: Spool, *, is_compressed: bool) -> dict[str, _Extent]:
-    """Of two members with one name, the later wins, as it does when the archive is unpacked."""
+    """Scan a tar archive, and return the location of each member's content. Compressed members go to `spool`.
+
+    If two members have the same name, the later one wins, as it does when the archive is unpacked.
+    """
     extents, links = {}, {}
     packed_bytes, spooled_bytes = path.stat().st_size, 0
     while member := archive.next():
@@ -96,7 +99,10 @@ def _read_members(archive: Any, path: Path, shown: str, spool: Spool, *, is_comp
 
 
 class _Member(tarfile.TarInfo):
-    """tarfile would take a damaged or missing header for the end, and would read an extended one of any size."""
+    """A TarInfo that raises an error for a damaged or oversized header.
+
+    The standard one treats a damaged header as the end of the archive, and reads headers of any size.
+    """
 
     @classmethod
     def fromtarfile(cls, archive: Any) -> Any:

@@ -28,7 +28,7 @@ from stylegan.locations import expand_home
 
 
 def open_tfds(name: str, config: DataConfig) -> Source:
-    """`name` is as TFDS spells it, perhaps with a config and a version: `lsun/bedroom:3.1.0`."""
+    """Open a prepared TFDS data set as a Source. `name` may include a config and a version: `lsun/bedroom:3.1.0`."""
     folder = Path(expand_home(config.tfds_dir or os.environ.get("TFDS_DATA_DIR") or "~/tensorflow_datasets"))
     try:
         return _source(name, config, folder)
@@ -39,7 +39,7 @@ def open_tfds(name: str, config: DataConfig) -> Source:
 
 
 def _source(name: str, config: DataConfig, folder: Path) -> Source:
-    """Records are parsed here, not decoded by TFDS, so that their images are read as any other file is."""
+    """Make a Source from a TFDS split. It bypasses TFDS's decoders, so that images are decoded as other files are."""
     info, records = _open_split(name, config.tfds_split, folder)
     limits.check(config.path, len(records), limits.MAX_IMAGES, "images")
     features = _flattened(info.features)
@@ -107,7 +107,7 @@ def _prepare_command(name: str, folder: Path) -> str:
 
 
 def _read_tfrecords(parts: Sequence[Any]) -> list[bytes]:
-    """The format has no random access, so the records are held in memory, still encoded."""
+    """Read all the records into memory, still encoded, since TFRecord files have no random access."""
     import tensorflow as tf
 
     with contextlib.suppress(RuntimeError):  # It is too late if the caller's program already uses TensorFlow.
@@ -119,7 +119,7 @@ def _read_tfrecords(parts: Sequence[Any]) -> list[bytes]:
 
 
 def _flattened(features: Any, prefix: str = "") -> dict[str, Any]:
-    """Features by the names that records use: `face/image` for a nested one."""
+    """Flatten nested TFDS features to a dict with the keys that records use, such as `face/image`."""
     flat = {}
     for key, feature in features.items():
         if isinstance(feature, tfds.features.FeaturesDict):
@@ -161,7 +161,7 @@ def _label_key(features: dict[str, Any], config: DataConfig) -> str | None:
 
 
 def _can_be_label(feature: Any) -> bool:
-    """A class, a text, a number, or a vector of fixed length."""
+    """Whether a TFDS feature can be a label: a class, a text, a number, or a vector of fixed length."""
     if isinstance(feature, tfds.features.ClassLabel | tfds.features.Text):
         return True
     plain = type(feature) in (tfds.features.Tensor, tfds.features.Scalar)

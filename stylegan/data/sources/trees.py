@@ -1,4 +1,4 @@
-"""A folder or a zip, seen alike as a list of files, without the litter that operating systems leave."""
+"""Listing the files in a folder or a zip, without hidden files and system files such as Thumbs.db and __MACOSX."""
 
 import collections
 import contextlib
@@ -14,6 +14,7 @@ from typing import IO, NamedTuple
 from stylegan.data import limits
 from stylegan.data.sources.source import file_stamp
 from stylegan.errors import InputError, StyleGANError
+from stylegan.run_files import run_entries
 
 _JUNK = frozenset({"__macosx", "@eadir", "$recycle.bin", "system volume information", "thumbs.db", "lost+found"})
 _UTF8_NAME_FLAG = 0x800
@@ -37,7 +38,7 @@ class Tree(NamedTuple):
     shown: str
     """What to call it in a message."""
     root: str
-    """Where it is, in a spelling that nothing else has."""
+    """Its absolute path or its URL."""
     files: list[File]
     """Sorted by name, so that the order is the same in a folder, in its zip, and on any file system."""
     open: Callable[[File], IO[bytes]]
@@ -49,7 +50,7 @@ class Tree(NamedTuple):
     """The size of a zip, whose files are unpacked only as they are read."""
 
     def locate(self, file: File) -> str:
-        """What to call a file in a message."""
+        """The full path or URL of a file, as shown in messages."""
         return posixpath.join(self.shown, file.name)
 
     def read(self, file: File) -> bytes:
@@ -57,7 +58,7 @@ class Tree(NamedTuple):
             return stream.read(file.size + 1)  # A zip's member may unpack to far more than it claims.
 
     def read_labels(self, file: File) -> bytes:
-        """Raises InputError, whereas an image that cannot be read is only skipped."""
+        """Read a label file. A failure is an InputError, whereas an image that cannot be read is only skipped."""
         limits.check(self.locate(file), file.size, limits.MAX_LABEL_FILE_BYTES, "bytes")
         try:
             return self.read(file)
@@ -68,7 +69,10 @@ class Tree(NamedTuple):
 
 
 def list_folder(path: Path, wanted: Callable[[str], object] | None = None) -> Tree:
-    """All the files at any depth, or only the entries of the folder whose names are `wanted`."""
+    """List the files in a folder, at any depth.
+
+    If `wanted` is given, only the top-level files and folders for which `wanted(name)` is true are included.
+    """
     root = path.resolve()
 
     def on_disk(file: File) -> Path:
@@ -78,25 +82,45 @@ def list_folder(path: Path, wanted: Callable[[str], object] | None = None) -> Tr
     return Tree(str(path) if path.parts else "", str(root), files, lambda file: on_disk(file).open("rb"), on_disk)
 
 
+def without_runs(tree: Tree) -> Tree:
+    """Remove run folders and checkpoint folders from a list of files, so that a run's previews are not trained on.
+
+    If the top folder itself is one, as with `run_dir: .`, only the run's own files and subfolders are removed.
+    """
+    entries: dict[str, set[str]] = collections.defaultdict(set)
+    for file in tree.files:
+        folder, _, name = file.name.rpartition("/")
+        while name and name not in entries[folder]:
+            entries[folder].add(name)
+            folder, _, name = folder.rpartition("/")
+    top = shared_folder([file.name for file in tree.files]) if tree.files else ""
+    runs = {f"{folder}/" for folder, names in entries.items() if len(folder) >= max(len(top), 1) and run_entries(names)}
+    runs |= {f"{top}{name}/" for name in run_entries(entries[top.removesuffix("/")])}
+    prefixes = tuple(runs)
+    return (
+        tree._replace(files=[file for file in tree.files if not f"{file.name}/".startswith(prefixes)]) if runs else tree
+    )
+
+
 def shared_folder(names: Sequence[str]) -> str:
-    """The deepest folder that holds all of the files, with its closing slash: empty, or what wraps them in a zip."""
+    """The deepest folder that contains all of these paths, with a trailing slash, or "" if there is none."""
     shared = posixpath.commonpath({posixpath.dirname(name) for name in names})
     return f"{shared}/" if shared else ""
 
 
 def normalised(name: str) -> str:
-    """One spelling of a relative path, whichever system wrote it: forward slashes and composed Unicode."""
+    """Normalise a relative path from any operating system to forward slashes and composed Unicode (NFC)."""
     parts = unicodedata.normalize("NFC", name).replace("\\", "/").split("/")
     return "/".join(part for part in parts if part not in ("", "."))
 
 
 def printable(name: str) -> str:
-    """The same text under any locale, and with no stray bytes, since it may end up in a log or a checkpoint."""
+    """A file name as valid text under any locale, so that it can be written to a log or a checkpoint."""
     return normalised(name.encode(errors="surrogateescape").decode(errors="replace"))
 
 
 def is_listed(name: str, where: object) -> bool:
-    """Whether a normalised path is no litter. Raises InputError if it is too deep."""
+    """Whether to list a normalised path: false for hidden and system files. Raises InputError if it is too deep."""
     parts = name.split("/")
     limits.check(f"A path in {where}", len(parts) - 1, limits.MAX_DEPTH, "levels of folders")
     return not any(map(_is_junk, parts))
@@ -113,7 +137,7 @@ def _walk(
     routes: collections.Counter[Path],
     wanted: Callable[[str], object] | None = None,
 ) -> Iterator[File]:
-    """Links are followed, except one that leads back to a folder being walked."""
+    """The files below a folder. Links are followed, except one that leads back to a folder being walked."""
     routes[folder] += 1
     limits.check(folder, routes[folder], limits.MAX_ROUTES, "routes to it through links")
     limits.check(f"A path in {ancestors[0]}", len(ancestors) - 1, limits.MAX_DEPTH, "levels of folders")
@@ -163,7 +187,10 @@ def list_zip(path: Path, shown: str) -> Tree:
 
 
 def _member_name(member: zipfile.ZipInfo) -> str:
-    """Many tools write UTF-8 names without saying so, and zipfile then reads them as code page 437."""
+    """A zip member's name, decoded as UTF-8 if possible.
+
+    Many tools write UTF-8 names without setting the flag for it, and zipfile then reads them as code page 437.
+    """
     if not member.flag_bits & _UTF8_NAME_FLAG and not member.filename.isascii():
         with contextlib.suppress(UnicodeError):
             return member.filename.encode("cp437").decode()

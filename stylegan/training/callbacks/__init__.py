@@ -1,4 +1,4 @@
-"""What happens around the steps of a run. The built-in behaviour is callbacks too, a file each."""
+"""The hooks that a run calls between its steps. Logging is built on them too, in `log.py`."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
@@ -12,8 +12,9 @@ Outcome = Literal["finished", "stopped", "failed"]
 
 
 class Callback:
-    """Override any of these hooks, which do nothing. They run between steps, and with several hosts only on host 0.
+    """The base class for hooks into training. Override any of its methods, which do nothing by default.
 
+    They run between steps, and with several hosts only on host 0.
     From `on_start` on, `self.run` has `config`, `step`, `last_step`, `generator()` and `request_stop()`.
     If a hook raises, the run saves and then lets the exception through.
     """
@@ -21,22 +22,25 @@ class Callback:
     run: "Run"
 
     def on_start(self, step: int) -> None:
-        """The state is new or restored, and is about to be compiled for."""
+        """Called once the state has been created or restored, before the training step is compiled."""
 
     def on_step(self, step: int) -> None:
-        """After every step, while the devices may still be at work on it."""
+        """Called after every step. The devices may still be computing that step."""
 
     def on_log(self, step: int, metrics: dict[str, float]) -> None:
-        """Before a row is logged. A number that you add to `metrics` reaches metrics.jsonl and every tracker."""
+        """Called before a row is logged. A number that you add to `metrics` reaches metrics.jsonl and every tracker."""
 
     def on_preview(self, step: int, images: "np.ndarray", path: Path) -> None:
-        """`images`, uint8 [N, H, W, C], have been written to `path` as a grid."""
+        """Called once a preview has been written to `path` as a grid. `images` are its samples, uint8 [N, H, W, C]."""
 
     def on_evaluation(self, step: int, scores: dict[str, float]) -> None:
-        """Before an evaluation is logged. You may add to `scores`."""
+        """Called before an evaluation's scores are logged. You may add to `scores`."""
 
     def on_save(self, step: int, path: str) -> None:
-        """A checkpoint is stored. Overriding this makes training wait for each save, so that the file is there."""
+        """Called once a checkpoint is stored at `path`.
+
+        Overriding this makes training wait for each save, so that the file exists when the hook runs.
+        """
 
     def on_end(self, step: int, outcome: Outcome) -> None:
-        """This start of the run is over."""
+        """Called when training ends, whether the run finished, was stopped or failed."""

@@ -1,0 +1,122 @@
+"""The `fast` recipe's joint loss for G and D, in which each fake must reconstruct the real image that gave its latent.
+
+An adversarial loss only asks that each fake look real, which a generator early in training achieves with a few layouts.
+Reconstruction asks for every kind of image from the first step. Both networks learn from the same fakes, which saves a
+pass through the generator and one through the backbone.
+"""
+
+import functools
+import math
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+from jax.lax import stop_gradient
+
+from stylegan.gan import losses
+from stylegan.gan.adversarial import needs_real
+from stylegan.gan.config import Hyperparameters, StepConfig
+from stylegan.gan.recipe import Labelled, Loss, MicroBatch, Phase
+from stylegan.gan.recipes.fast import heads
+from stylegan.gan.recipes.fast.latents import encode, thumbnails
+from stylegan.gan.recipes.fast.transparency import clipped, premultiplied
+from stylegan.gan.recipes.stylegan2 import DISCRIMINATOR, FAKE, ORDINARY, REAL, augmented
+from stylegan.gan.rng import Draws
+from stylegan.gan.state import State
+
+
+class Emphasis(NamedTuple):
+    is_paired: Array  # for each fake, whether it has a real image to resemble
+    heads_gain: Array  # of the heads' loss for the generator
+
+
+def emphasis_at(config: StepConfig, images_seen: Array, indices: Array) -> Emphasis:
+    """Which fakes reconstruct a real image, and the weight of the heads' loss, after `images_seen` training images.
+
+    Early in training every fake is a reconstruction. Later some have random latents, as in sampling, and the heads'
+    loss has more weight.
+    """
+    settings = config.reconstruction
+    is_early = images_seen < math.floor(settings.early_kimg * 1000 + 0.5)
+    is_paired = is_early | (indices % settings.later_paired_every == 0)
+    return Emphasis(is_paired, jnp.where(is_early, 1, settings.later_heads_gain))
+
+
+class Pairs(NamedTuple):
+    """Real images, and a fake for each."""
+
+    reals: Labelled
+    real_maps: list[Array]
+    fakes: Array
+
+
+class Drawing(NamedTuple):
+    """The coarse pairs of a step, and what the generator drew the fakes from."""
+
+    pairs: Pairs
+    features: Array  # of the last coarse block
+    ws: Array  # [N, styles, w_dim]
+    w: Array  # [N, w_dim], before any style mixing
+
+
+def draw_pairs(config: StepConfig, state: State, draws: Draws, reals: Labelled, is_paired: Array) -> Drawing:
+    """Generate a fake from the latent of each real image that `is_paired`, and from a random latent for the others."""
+    real_maps = heads.feature_maps(config, state.frozen_D, reals.images)
+    z = encode(config, state.extra["encoder"], reals, real_maps, draws.z)
+    draws = draws._replace(z=jnp.where(is_paired[:, None], z, draws.z))
+    ws, w = losses.mixed_styles(config, state.state_G.params, draws, reals.labels)
+    fakes: Any = config.generator.apply({"params": state.state_G.params}, ws, draws.noise, method="draw")
+    return Drawing(Pairs(reals, real_maps, fakes.image), fakes.features, ws, w)
+
+
+def judged(config: StepConfig, state: State, draws: Draws, pairs: Pairs, heads_gain: Array) -> tuple[Loss, Array]:
+    """The sum of G's and D's adversarial losses, and the mean squared distance between each pair's feature maps.
+
+    Each network's loss has a gradient only for that network. The heads see unaugmented images, because their feature
+    maps also give the distance.
+    """
+    reals, real_maps, labels = pairs.reals, pairs.real_maps, pairs.reals.labels
+    fakes = Labelled(clipped(pairs.fakes) if config.clears_transparent else pairs.fakes, labels)
+    fake_maps = heads.feature_maps(config, state.frozen_D, fakes.images)
+    if config.clears_transparent:
+        reals, fakes = (Labelled(premultiplied(each.images), labels) for each in (reals, fakes))
+    seen_reals, seen_fakes = augmented(config, state, draws, reals, REAL), augmented(config, state, draws, fakes, FAKE)
+
+    real, fake = (heads.logits(config, state, maps, labels) for maps in (real_maps, stop_gradient(fake_maps)))
+    of_D = ORDINARY.discriminator_loss(config, state, seen_reals, stop_gradient(seen_fakes)), heads.hinge(real, fake)
+
+    fixed_D = state.replace(state_D=stop_gradient(state.state_D))
+    of_G = (
+        ORDINARY.generator_loss(config, fixed_D, seen_reals if needs_real(config.loss) else None, seen_fakes),
+        heads.generator_loss(config, heads_gain * heads.logits(config, fixed_D, fake_maps, labels)),
+    )
+    distances = [jnp.square(a - b).mean(axis=(1, 2, 3)) for a, b in zip(fake_maps, real_maps, strict=True)]
+    return losses.total(*of_D, *of_G), functools.reduce(jnp.add, distances) / len(distances)
+
+
+def joint_loss(config: StepConfig, state: State, draws: Draws, drawing: Drawing, emphasis: Emphasis) -> Loss:
+    """Both networks' adversarial losses, plus the generator's error in reconstructing the paired images."""
+    settings, pairs = config.reconstruction, drawing.pairs
+    adversarial, features = judged(config, state, draws, pairs, emphasis.heads_gain)
+    real, fake = pairs.reals.images, pairs.fakes
+    if config.clears_transparent:
+        real, fake = premultiplied(real), premultiplied(clipped(fake))
+    colours = jnp.abs(thumbnails(config, fake - real)).mean(axis=1)
+    error = emphasis.is_paired * (settings.colour_weight * colours + settings.feature_weight * features)
+    return losses.total(adversarial, (error, {"loss/reconstruction": error, "w": drawing.w}))
+
+
+def _joint(config: StepConfig, state: State, _: Hyperparameters, batch: MicroBatch) -> Loss:
+    draws, emphasis = batch.draw(batch.indices), emphasis_at(config, state.images_seen, batch.indices)
+    return joint_loss(config, state, draws, draw_pairs(config, state, draws, batch.reals, emphasis.is_paired), emphasis)
+
+
+JOINT = Phase(
+    id=4,
+    name="JOINT",
+    network="GD",
+    loss=_joint,
+    tracks=DISCRIMINATOR.tracks,
+    needs_reals=lambda _: True,
+    needs_fake_labels=False,
+)
