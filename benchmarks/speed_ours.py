@@ -11,6 +11,7 @@ import numpy as np
 from speed_timing import report
 
 from stylegan import runtime
+from stylegan.config import keys
 from stylegan.doctor.workload import Workload, without_data
 from stylegan.inference.sampler import Sampler
 
@@ -41,7 +42,9 @@ def main(settings: dict[str, Any]) -> None:
     if is_fast and hasattr(runtime, "compile_sooner"):  # An earlier checkout may lack it.
         runtime.compile_sooner()
     runtime.start(groups=1 if is_fast else settings["batch"] // settings["mbstd_group"])
-    overrides |= {"augment.mode": "ada"} if is_fast else {}
+    if is_fast:  # Every checkout gets the same model, also one that lacks a key because it had no other value.
+        widths = dict.fromkeys(("model.z_dim", "model.w_dim", "feature_d.width"), 64)
+        overrides |= {"augment.mode": "ada"} | {key: width for key, width in widths.items() if key in keys.KEYS}
     workload = Workload(without_data("fast" if is_fast else "auto", overrides, accelerators=0))
     started = time.perf_counter()
     runtime.compile_ahead(workload.programs())

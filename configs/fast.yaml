@@ -4,8 +4,8 @@ defaults: fast
 data:
   mirror: true
 model:
-  z_dim: 64
-  w_dim: 64
+  z_dim: auto
+  w_dim: auto
   channel_max: auto
 train:
   kimg: auto

@@ -21,8 +21,9 @@ _DERIVED = (
     *("feature_d.width", "feature_d.reconstruct", "model.detail_blocks"),
     *(f"reconstruction.{name}" for name in ReconstructionConfig.model_fields),
 )
+_WIDTHS = "model.z_dim", "model.w_dim", "model.channel_max"
 # These are derived where they are `auto`, and the others where they are null.
-_AUTOMATIC = "model.channel_max", "train.kimg", "train.ema_rampup", "data.pixel_art"
+_AUTOMATIC = *_WIDTHS, "train.kimg", "train.ema_rampup", "data.pixel_art"
 
 
 def fill(values: Values, defaults: Values) -> Values:
@@ -44,7 +45,7 @@ def derived_values(values: Values, accelerators: int) -> Values:
         values,
         {
             "model.channel_base": 32768 if resolution >= 512 else 16384,
-            "model.channel_max": keys.KEYS["model.channel_max"].default,
+            **{key: keys.KEYS[key].default for key in _WIDTHS},
             "train.kimg": DEFAULT_KIMG,
             "train.batch": batch,
             "train.mbstd_group": min(DEFAULT_GROUP, batch),
@@ -57,7 +58,8 @@ def derived_values(values: Values, accelerators: int) -> Values:
     )
     if values["feature_d.enabled"]:
         values = fill(values, {"feature_d.resolution": backbone_resolution(resolution), "feature_d.width": 64})
-        values = fill(values, reconstruction_defaults(batch) if values["feature_d.reconstruct"] else {})
+        if values["feature_d.reconstruct"]:
+            values = fill(values, reconstruction_defaults(batch, values["model.z_dim"]))
     doublings, detail_blocks = base_grid(width, height)[2], values["model.detail_blocks"] or 0
     if detail_blocks:
         has_whole_windows = math.gcd(width, height) % 4**detail_blocks == 0

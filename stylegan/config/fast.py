@@ -19,12 +19,13 @@ class Sizing(NamedTuple):
     backbone_zoom: int
 
 
-ON_A_CPU = Sizing(16, 8, 8, channel_max=64, batch=8, lr=0.0075, kimg_a_device=128, most_epochs=300, backbone_zoom=1)
+ON_A_CPU = Sizing(16, 8, 8, channel_max=128, batch=8, lr=0.0075, kimg_a_device=128, most_epochs=300, backbone_zoom=1)
 ON_ACCELERATORS = Sizing(
     32, 32, 32, channel_max=256, batch=32, lr=0.0025, kimg_a_device=2000, most_epochs=3000, backbone_zoom=2
 )
 LARGEST = 256  # resolution, unless the user sets one
 _COARSE, _MOST_DETAIL_BLOCKS = 64, 2
+_LATENT, _HEADS_WIDTH = 128, 128
 _MOST_DEVICES = 4  # Beyond this, more devices finish sooner, and do not train on more images.
 _FEWEST_IMAGES = 100  # A smaller data set needs as long a run as one of this size.
 # A discriminator knows real pixel art by its flat colours alone, and would leave the generator one shape. So it is
@@ -46,16 +47,18 @@ def fast_defaults(values: Values, sizing: Sizing, devices: int, images: int) -> 
         detail_blocks = 0 if values["init.source"] else usual_detail_blocks(values)
     top = 4 << base_grid(width, height)[2]
     coarse_top, coarse_resolution = max(top >> detail_blocks, 1), resolution / 2**detail_blocks
-    # A network to fine-tune has its own widths, keeps the usual, gentler rate, and has no ramp to shorten its EMA.
-    from_scratch = {"train.lr": sizing.lr, "train.ema_kimg": 10, "model.d_channel_base": sizing.d_channels * coarse_top}
-    with_heads = {"feature_d.resolution": backbone_resolution(sizing.backbone_zoom * coarse_resolution)}
+    backbone = backbone_resolution(sizing.backbone_zoom * coarse_resolution)
+    with_heads = {"feature_d.resolution": backbone, "feature_d.width": _HEADS_WIDTH}
     if reconstructs(values):
         with_heads |= {"feature_d.reconstruct": True, **(_TO_RECONSTRUCT_PIXEL_ART if values["data.pixel_art"] else {})}
     enough = max(images, _FEWEST_IMAGES) * sizing.most_epochs / 1000
-    stages = 2 if detail_blocks else 1
+    stages = 2 if detail_blocks and not values["init.source"] else 1
     return {
-        **({} if values["init.source"] else from_scratch),
+        **({} if values["init.source"] else {"model.d_channel_base": sizing.d_channels * coarse_top}),
+        **({} if _has_wide_source(values) else {"train.lr": sizing.lr, "train.ema_kimg": 10, "train.ema_rampup": 0.05}),
         **(with_heads if values["feature_d.enabled"] else {}),
+        "model.z_dim": _LATENT,
+        "model.w_dim": _LATENT,
         "model.detail_blocks": detail_blocks or None,
         "model.channel_base": max(sizing.coarse_channels * coarse_top, sizing.detail_channels * top),
         "model.channel_max": sizing.channel_max,
@@ -71,7 +74,8 @@ def reconstructs(values: Values) -> bool:
     """`feature_d.reconstruct`, or its default if it is unset."""
     if (given := values["feature_d.reconstruct"]) is not None:
         return bool(given)
-    return bool(values["defaults"] == "fast" and (not values["init.source"] or values["model.detail_blocks"]))
+    is_fast = values["defaults"] == "fast" and not values["adapt.enabled"]
+    return is_fast and bool(not _has_wide_source(values) or values["model.detail_blocks"])
 
 
 def usual_detail_blocks(values: Values, coarse_at_least: int = 0) -> int:
@@ -89,3 +93,12 @@ def backbone_resolution(wanted: float) -> int:
     At 64, the backbone's deepest feature map is 4×4.
     """
     return min(max(round(wanted), 64), 256)
+
+
+def _has_wide_source(values: Values) -> bool:
+    """Whether `init.source` is wider than any network of this preset.
+
+    Such a network has taken long to train, so it is fine-tuned at StyleGAN2's gentler rate and with its usual EMA.
+    """
+    width = values["model.channel_max"]
+    return bool(values["init.source"]) and width != "auto" and width > ON_ACCELERATORS.channel_max

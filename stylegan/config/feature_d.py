@@ -19,8 +19,8 @@ class FeatureDConfig(Section):
     resolution: Annotated[int, Field(ge=32, le=1024)] | None = None
     """The size at which the backbone sees the images. By default their own, but from 64 to 256."""
     width: Annotated[int, Field(gt=0, le=4096)] | None = None
-    """Channels of the heads, and of the projections that they read. By default 64."""
+    """Channels of the heads, and of the projections that they read. By default 64, or 128 in fast."""
     loss_weight: PositiveFloat = 1
     """Weight of the heads' loss for the generator, where the ordinary discriminator's has 1."""
     reconstruct: bool | None = None
-    """Also train the generator to reconstruct real images. By default in fast, from scratch or with detail blocks."""
+    """Also train the generator to reconstruct real images. By default in fast, unless its source is wide."""

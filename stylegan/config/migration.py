@@ -8,6 +8,7 @@ _EARLY_STEPS = 2000
 _RECONSTRUCTION = {
     "reconstruction.later_paired_every": 2,
     "reconstruction.later_heads_gain": 3,
+    "reconstruction.least_heads_gain": 3,
     "reconstruction.colour_weight": 3,
     "reconstruction.feature_weight": 2,
     "reconstruction.colour_grid": 8,
@@ -17,6 +18,8 @@ _RECONSTRUCTION = {
     "reconstruction.lr_multiplier": 2,
     "reconstruction.mapping_lr_multiplier": 20,
     "reconstruction.bias_lr_multiplier": 0.4,
+    "reconstruction.torgb_lr_factor": 1,
+    "reconstruction.heads_lr_multiplier": 1,
     "reconstruction.beta1": 0.5,
     "reconstruction.beta2": 0.99,
 }

@@ -1,5 +1,6 @@
 """The section of the config for the hyperparameters of the `fast` recipe, and their defaults."""
 
+import math
 from typing import Annotated, Literal
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat
@@ -17,17 +18,19 @@ class ReconstructionConfig(Section):
     later_paired_every: Size | None = None
     """After that, one fake in this many does. By default 2."""
     later_heads_gain: NonNegativeFloat | None = None
-    """After that, the heads' loss for the generator counts this many times as much. By default 3."""
+    """After that, the heads' loss for the generator counts up to this many times as much. By default 3."""
+    least_heads_gain: NonNegativeFloat | None = None
+    """While the heads tell fakes from reals with ease, their gain falls, but not below this. By default 0.5."""
     colour_weight: NonNegativeFloat | None = None
-    """Weight of the reconstruction's error in mean colours. By default 3."""
+    """Weight of the reconstruction's error in mean colours. By default 10."""
     feature_weight: NonNegativeFloat | None = None
     """Weight of the reconstruction's error in the backbone's features. By default 2."""
     colour_grid: Literal[4, 8, 16, 32] | None = None
     """Mean colours are taken in about this many cells a side. By default 8."""
     components: Size | None = None
-    """How many numbers of a latent describe its real image. The rest stay random. By default 48."""
+    """How many numbers of a latent describe its real image. The rest stay random. By default 3 in 4."""
     features_to_colours: NonNegativeFloat | None = None
-    """How much an image's features count in its latent, where its colours count 1. By default 0.5."""
+    """How much an image's features count in its latent, where its colours count 1. By default 1."""
     first_contrast: PositiveFloat | None = None
     """Scale of the first weights of the generator's output layers. By default 0.2."""
     lr_multiplier: PositiveFloat | None = None
@@ -36,6 +39,10 @@ class ReconstructionConfig(Section):
     """Its mapping network learns at this multiple instead. By default 20."""
     bias_lr_multiplier: PositiveFloat | None = None
     """Its other biases learn at this multiple instead. By default 0.4."""
+    torgb_lr_factor: PositiveFloat | None = None
+    """The rates of its output layers' weights and biases are further multiplied by this. By default 0.2."""
+    heads_lr_multiplier: PositiveFloat | None = None
+    """The feature discriminator learns at this multiple of the ordinary one's rate. By default 4."""
     beta1: Decay | None = None
     """Adam's momentum, for the generator. By default 0.5."""
     beta2: Decay | None = None
@@ -48,21 +55,24 @@ class ReconstructionConfig(Section):
     """Weight of the difference between a window, reduced, and the coarse picture under it. By default 5."""
 
 
-def reconstruction_defaults(batch: int) -> dict[str, float]:
+def reconstruction_defaults(batch: int, z_dim: int) -> dict[str, float]:
     """The defaults of the `reconstruction` keys. A new run saves them, so a change here affects only later runs."""
     return {
         "reconstruction.early_kimg": 2 * batch,
         "reconstruction.later_paired_every": 2,
         "reconstruction.later_heads_gain": 3,
-        "reconstruction.colour_weight": 3,
+        "reconstruction.least_heads_gain": 0.5,
+        "reconstruction.colour_weight": 10,
         "reconstruction.feature_weight": 2,
         "reconstruction.colour_grid": 8,
-        "reconstruction.components": 48,
-        "reconstruction.features_to_colours": 0.5,
+        "reconstruction.components": math.ceil(z_dim * 3 / 4),
+        "reconstruction.features_to_colours": 1,
         "reconstruction.first_contrast": 0.2,
         "reconstruction.lr_multiplier": 2,
         "reconstruction.mapping_lr_multiplier": 20,
         "reconstruction.bias_lr_multiplier": 0.4,
+        "reconstruction.torgb_lr_factor": 0.2,
+        "reconstruction.heads_lr_multiplier": 4,
         "reconstruction.beta1": 0.5,
         "reconstruction.beta2": 0.99,
     }

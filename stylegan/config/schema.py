@@ -28,10 +28,10 @@ Precision = Literal["auto", "float32", "bfloat16", "float16"]
 class ModelConfig(Section):
     """The architecture. It cannot change once a run has started."""
 
-    z_dim: Size = 512
-    """Length of a latent z."""
-    w_dim: Size = 512
-    """Length of a style w."""
+    z_dim: Size | Literal["auto"] = 512
+    """Length of a latent z. auto leaves it to `defaults`."""
+    w_dim: Size | Literal["auto"] = 512
+    """Length of a style w. auto leaves it to `defaults`."""
     mapping_layers: Annotated[int, Field(gt=0, le=256)] = 2
     """Depth of the generator's mapping network."""
     channel_base: Annotated[int, Field(gt=0, le=2**26)] | None = None

@@ -105,5 +105,6 @@ class Recipe:
     first_weights: Callable[["StepConfig", Params], Params] = lambda _, params_G: params_G
     # The first value of `state.extra`, from the generator's first weights. Each key is an entry of the checkpoint.
     extra_state: Callable[["StepConfig", Params], dict[str, Any]] = lambda *_: {}
-    # Computes parts of `state.extra` from the data when a run begins. The bool says whether the images are mirrored.
-    fit: Callable[["StepConfig", "Dataset", bool], dict[str, Any]] = lambda *_: {}
+    # Computes parts of `state.extra` from the data when a run begins. It is also told whether the images are mirrored,
+    # and gets the first state if that has the weights of `init.source`.
+    fit: Callable[["StepConfig", "Dataset", bool, "State | None"], dict[str, Any]] = lambda *_: {}

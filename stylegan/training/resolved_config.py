@@ -187,12 +187,9 @@ def _shaped_like(values: Values, architecture: Mapping[str, Any]) -> Values:
     values = fill(values, {"data.resolution": size, "data.min_channels": architecture["channels"]})
     coarse_pixels = architecture["width"] * architecture["height"] >> 2 * (model["model.detail_blocks"] or 0)
     values = fill(values, {"model.detail_blocks": usual_detail_blocks(values, coarse_pixels) or None})
-    if not model["model.detail_blocks"]:
-        return values
-    if values["model.detail_blocks"]:
-        # The source's are trained, and must follow the blocks below them as those change.
+    if values["model.detail_blocks"]:  # The source has had its first stage.
         return fill(values, {"reconstruction.coarse_kimg": 0})
-    is_too_narrow = math.prod(parse_size(values["data.resolution"])) > coarse_pixels
+    is_too_narrow = model["model.detail_blocks"] and math.prod(parse_size(values["data.resolution"])) > coarse_pixels
     return {**values, "model.d_channel_base": None} if is_too_narrow else values
 
 

@@ -233,7 +233,8 @@ def _new_run(start: Start) -> Run:
     source.check_backbone(step_config)
     state = source.new_state(config, step_config, dataset.info.class_names)
     if not so_far and parallel.is_main_process():
-        state = state.with_entries(step_config.recipe.fit(step_config, dataset, config.data.mirror))
+        pretrained = state if config.init.source else None
+        state = state.with_entries(step_config.recipe.fit(step_config, dataset, config.data.mirror, pretrained))
     run = Run(
         config,
         dataset,

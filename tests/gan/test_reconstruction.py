@@ -1,6 +1,7 @@
 """Real images get latents like random ones, from which the generator learns to draw them."""
 
 import dataclasses
+import types
 
 import jax
 import numpy as np
@@ -21,7 +22,7 @@ from stylegan.gan.recipes.fast.joint_loss import Emphasis, draw_pairs, emphasis_
 from stylegan.gan.recipes.fast.latents import encode, fit_encoder
 from stylegan.gan.recipes.stylegan2 import DISCRIMINATOR, GENERATOR
 from stylegan.gan.rng import random_draws
-from stylegan.images import from_pixels
+from stylegan.images import from_pixels, to_pixels
 from tests.tiny import slow, tiny_step
 
 
@@ -32,9 +33,14 @@ def settings(backbone):
 def step_config(backbone, **architecture):
     config = tiny_step()[0]
     changes = {"architecture": dataclasses.replace(config.architecture, **architecture), "augment_groups": ()}
-    numbers = ReconstructionConfig(**{key.split(".")[1]: value for key, value in reconstruction_defaults(8).items()})
+    defaults = reconstruction_defaults(batch=8, z_dim=64)
+    numbers = ReconstructionConfig(**{key.split(".")[1]: value for key, value in defaults.items()})
     changes |= {"recipe": fast.RECIPE, "reconstruction": numbers}
     return dataclasses.replace(config, feature_d=FeatureDConfig(**settings(backbone), width=64), **changes)
+
+
+def after(images, heads_loss):
+    return types.SimpleNamespace(images_seen=images, statistics={"loss/heads": heads_loss})
 
 
 def latents(backbone, pixels, classes, z):
@@ -68,8 +74,13 @@ def test_what_few_images_cannot_decide_stays_random(backbone, distinct, decided)
 
 @pytest.mark.parametrize(("images", "is_paired", "gain"), [(15_999, [True] * 4, 1), (16_000, [True, False] * 2, 3)])
 def test_later_only_every_other_fake_is_paired_and_the_heads_count_more(backbone, images, is_paired, gain):
-    emphasis = emphasis_at(step_config(backbone), images, np.arange(4))
+    emphasis = emphasis_at(step_config(backbone), after(images, heads_loss=1.5), np.arange(4))
     assert (emphasis.is_paired.tolist(), emphasis.heads_gain) == (is_paired, gain)
+
+
+@pytest.mark.parametrize(("images", "loss", "gain"), [(0, 0, 0.5), (0, 0.9, 0.81), (1e5, 0.5, 0.75), (1e5, 0.2, 0.5)])
+def test_heads_that_win_with_ease_count_less(backbone, images, loss, gain):
+    assert emphasis_at(step_config(backbone), after(images, loss), np.arange(4)).heads_gain == pytest.approx(gain)
 
 
 def test_the_mapping_starts_orthogonal_at_the_usual_scale_and_learns_faster(backbone):
@@ -82,6 +93,33 @@ def test_the_mapping_starts_orthogonal_at_the_usual_scale_and_learns_faster(back
     optimizer = fast.RECIPE.optimizer_G(config)
     updates, _ = jax.jit(optimizer.update)(params, optimizer.init(params))
     assert [abs(leaf).max() for leaf in jax.tree.leaves(updates)] == pytest.approx([0.4, 2, 20], rel=1e-3)
+
+
+def test_the_output_layers_learn_more_slowly_and_the_heads_faster(backbone):
+    def rates(optimizer, params):
+        updates, _ = jax.jit(optimizer.update)(params, optimizer.init(params))
+        return np.abs(jax.tree.leaves(updates))
+
+    config, layer = step_config(backbone), {"bias": 1.0, "weight": 1.0}
+    of_G = rates(fast.RECIPE.optimizer_G(config), {"b4": {"torgb": {"affine": layer, **layer}}})
+    assert of_G == pytest.approx([0.4, 2, 0.08, 0.4], rel=1e-3)
+    of_D = rates(fast.RECIPE.optimizer_D(config), {"b4": 1.0, "detail": {"b4": 1.0, "heads": 1.0}, "heads": 1.0})
+    assert of_D / of_D[0] == pytest.approx([1, 1, 4, 4])
+
+
+def test_an_encoder_for_fine_tuning_gives_the_sources_pictures_latents_like_their_own(backbone):
+    config, rng = step_config(backbone), np.random.default_rng(0)
+    source, classes = initial_state(config, 0), np.arange(128) % 2
+    z, labels = rng.standard_normal((128, 8), np.float32), np.eye(2, dtype=np.float32)[classes]
+    images = jax.jit(config.generator.apply)({"params": source.state_G.params}, z, labels, source.noise_const)
+    dataset = dataset_from((np.asarray(to_pixels(images)), classes), DataConfig(path=FROM_PYTHON, resolution=8))
+    reals = Labelled(from_pixels(dataset.images(np.arange(128))), labels)
+    maps = jax.jit(feature_maps, static_argnums=0)(config, source.frozen_D, reals.images)
+    plain, aligned = (
+        encode(config, fit_encoder(config, dataset, False, given), reals, maps, z) for given in (None, source)
+    )
+    np.testing.assert_allclose(aligned.T @ aligned / 128, np.eye(8), atol=1e-3)
+    assert abs(np.mean(plain * z)) < 0.2 and np.mean(aligned * z) > 0.4
 
 
 @pytest.mark.slow

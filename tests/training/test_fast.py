@@ -57,7 +57,8 @@ def test_it_trains_at_up_to_256_px_and_judges_at_64(photos, size, resolution, de
     model, train = config.model, config.train
     assert (config.data.resolution, config.data.channels, config.feature_d.resolution) == (resolution, 3, 64)
     assert (model.detail_blocks, model.channel_base, model.d_channel_base) == (detail_blocks, base, d_base)
-    assert (model.channel_max, train.batch, train.kimg, config.feature_d.reconstruct) == (64, 8, kimg, True)
+    assert (model.channel_max, train.batch, train.kimg, config.feature_d.reconstruct) == (128, 8, kimg, True)
+    assert (model.z_dim, model.w_dim, config.feature_d.width, config.reconstruction.components) == (128, 128, 128, 96)
     assert config.reconstruction.coarse_kimg == (30 if detail_blocks else None)
 
 
@@ -68,7 +69,10 @@ def test_a_source_grows_by_detail_blocks_and_keeps_its_widths(photos, backbone, 
         main(["train", "--config", "fast", "--run_dir", "run", "--init.source", "demo-flowers", *flags, "--dry-run"])
         == 0
     )
-    model = yaml.safe_load(capsys.readouterr().out)["model"]
+    printed = yaml.safe_load(capsys.readouterr().out)
+    model, numbers = printed["model"], printed["reconstruction"]
+    assert (model["z_dim"], numbers["components"], printed["train"]["kimg"]) == (64, 48, 30)
+    assert numbers.get("coarse_kimg") == (0 if detail_blocks else None)
     assert (model.get("detail_blocks"), model["channel_base"], model["d_channel_base"]) == (detail_blocks, 1024, 512)
 
 
@@ -97,16 +101,21 @@ def test_accelerators_get_a_wider_and_longer_run_unless_the_images_are_few(devic
     assert (found["train.batch"], found["train.kimg"], found["model.channel_base"]) == (batch, kimg, 8192)
 
 
-@pytest.mark.parametrize("given", [{"init.source": "demo"}, {"feature_d.enabled": False}])
-def test_it_reconstructs_only_from_scratch_and_with_the_backbone(given):
+@pytest.mark.parametrize("given", [{"init.source": "demo", "adapt.enabled": True}, {"feature_d.enabled": False}])
+def test_it_does_not_reconstruct_while_adapting_or_without_the_backbone(given):
     found = fast_defaults(keys.values_of(fast("x", **given, **{"data.resolution": 256})), ON_ACCELERATORS, 1, 100)
     assert "feature_d.reconstruct" not in found
 
 
-@pytest.mark.parametrize(("source", "ema_kimg"), [(None, 10), ("demo", None)])
-def test_only_a_run_from_scratch_has_the_long_average(source, ema_kimg):
-    values = keys.values_of(fast("x", **{"init.source": source, "data.resolution": 64}))
-    assert fast_defaults(values, ON_A_CPU, 1, 100).get("train.ema_kimg") == ema_kimg
+@pytest.mark.parametrize(
+    ("source", "width", "expected"),
+    [(None, 512, [0.0075, 10, 0.05, True]), ("demo", 256, [0.0075, 10, 0.05, True]), ("demo", 512, [None] * 4)],
+)
+def test_only_a_wide_source_is_fine_tuned_more_gently_than_a_new_run(source, width, expected):
+    values = keys.values_of(fast("x", **{"init.source": source, "model.channel_max": width, "data.resolution": 64}))
+    found = fast_defaults(values, ON_A_CPU, 1, 100)
+    names = "train.lr", "train.ema_kimg", "train.ema_rampup", "feature_d.reconstruct"
+    assert [found.get(name) for name in names] == expected
 
 
 def test_a_resume_keeps_the_length_and_the_width(photos, backbone):
@@ -116,6 +125,15 @@ def test_a_resume_keeps_the_length_and_the_width(photos, backbone):
         assert stylegan.train(fast(path, **pretrained)).step == 2
         assert stylegan.train(fast(path, **pretrained, **{"train.steps": 3})).step == 3
         assert stylegan.train(fast(path, **pretrained)).step == 3
+
+
+def test_a_run_with_the_widths_of_an_earlier_preset_resumes_under_this_one(photos, backbone):
+    path, given = photos((8, 8)), {"feature_d.weights": backbone, "model.channel_max": 4}
+    earlier = {"model.z_dim": 64, "model.w_dim": 64, "feature_d.width": 64, "reconstruction.heads_lr_multiplier": 1}
+    with faking():
+        stylegan.train(fast(path, **given, **earlier, **{"train.steps": 1}))
+        resumed = keys.values_of(stylegan.train(fast(path, **given, **{"train.steps": 2})).config)
+    assert {key: resumed[key] for key in earlier} == earlier
 
 
 def test_a_run_that_began_with_other_defaults_keeps_its_architecture(photos, backbone):

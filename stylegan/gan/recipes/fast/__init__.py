@@ -7,7 +7,7 @@ networks on the images drawn from those, and `generator` has the generator's fir
 import dataclasses
 
 from stylegan.gan.recipes import stylegan2
-from stylegan.gan.recipes.fast import generator, latents
+from stylegan.gan.recipes.fast import generator, heads, latents
 from stylegan.gan.recipes.fast.heads import with_heads
 from stylegan.gan.recipes.fast.joint_loss import JOINT
 
@@ -16,6 +16,7 @@ RECIPE = dataclasses.replace(
     phases=(JOINT, stylegan2.PATH_LENGTH, stylegan2.R1),
     metrics=(*with_heads(stylegan2.RECIPE).metrics, "loss/reconstruction"),
     optimizer_G=generator.optimizer,
+    optimizer_D=heads.optimizer,
     first_weights=generator.first_weights,
     extra_state=lambda config, _: {"encoder": latents.blank_encoder(config)},
     fit=lambda *arguments: {"encoder": latents.fit_encoder(*arguments)},

@@ -20,7 +20,7 @@ from stylegan.gan.config import Hyperparameters, StepConfig
 from stylegan.gan.discriminators import Params
 from stylegan.gan.recipe import ALWAYS, Labelled, Loss, MicroBatch, Phase, Recipe
 from stylegan.gan.recipes.fast import heads
-from stylegan.gan.recipes.fast.joint_loss import JOINT, Pairs, draw_pairs, emphasis_at, joint_loss, judged
+from stylegan.gan.recipes.fast.joint_loss import JOINT, Pairs, draw_pairs, emphasis_at, joint_loss, judged, restrained
 from stylegan.gan.recipes.stylegan2 import ORDINARY, R1
 from stylegan.gan.rng import Draws
 from stylegan.gan.state import State
@@ -88,14 +88,15 @@ def _for_windows(state: State) -> State:
 
 def _joint_with_windows(config: StepConfig, state: State, _: Hyperparameters, batch: MicroBatch) -> Loss:
     settings, architecture = config.reconstruction, config.architecture
-    draws, emphasis = batch.draw(batch.indices), emphasis_at(config, state.images_seen, batch.indices)
+    draws, emphasis = batch.draw(batch.indices), emphasis_at(config, state, batch.indices)
     whole = draw_pairs(config, state, draws, batch.reals, emphasis.is_paired)
 
     windows, coarse = random_windows(architecture, draws), Picture(whole.features, whole.pairs.fakes)
     reals = real_windows(architecture, batch, windows).reals
     fakes = fake_windows(config, state.state_G.params, whole.ws, coarse, windows)
     pairs = Pairs(reals, heads.feature_maps(config, state.frozen_D, reals.images), fakes)
-    (adversarial, reported), features = judged(config, _for_windows(state), draws, pairs, jnp.float32(1))
+    gain = restrained(config, 1, state.statistics["loss/detail_heads"])
+    (adversarial, reported), features = judged(config, _for_windows(state), draws, pairs, gain)
 
     cells = _sides(architecture)[1]
     under = lax.stop_gradient(_cut(coarse.image, windows.corners, cells))

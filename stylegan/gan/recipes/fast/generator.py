@@ -40,7 +40,9 @@ def optimizer(config: StepConfig) -> optax.GradientTransformation:
     def rate(path: Path) -> float:
         if _is_mapping_layer(path):
             return settings.mapping_lr_multiplier
-        return settings.bias_lr_multiplier if path[-1] == "bias" else settings.lr_multiplier
+        multiplier = settings.bias_lr_multiplier if path[-1] == "bias" else settings.lr_multiplier
+        # The toRGB weights are small and not demodulated, so steps of the usual size would make the colours flicker.
+        return multiplier * (settings.torgb_lr_factor if path[-2] == "torgb" else 1)
 
     adam = optax.adam(1, b1=settings.beta1, b2=settings.beta2)
     return scaling(config.optimizer(config.pl_interval) if config.optimizer else adam, rate)

@@ -12,6 +12,7 @@ from typing import Any
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import optax
 from jax import Array
 
 from stylegan.config.feature_d import FeatureDConfig
@@ -21,7 +22,9 @@ from stylegan.features.resnet import RESNETS
 from stylegan.gan.adversarial import HINGE
 from stylegan.gan.config import StepConfig
 from stylegan.gan.discriminators import Params
+from stylegan.gan.optimizers import scaling
 from stylegan.gan.recipe import Labelled, Loss, Recipe
+from stylegan.gan.recipes import stylegan2
 from stylegan.gan.state import State
 from stylegan.networks.compute import Compute
 from stylegan.networks.convolution import Convolutions
@@ -60,6 +63,12 @@ def with_heads(recipe: Recipe) -> Recipe:
     if HEADS in recipe.judges:
         return recipe
     return dataclasses.replace(recipe, judges=(*recipe.judges, HEADS), metrics=(*recipe.metrics, "loss/heads"))
+
+
+def optimizer(config: StepConfig) -> optax.GradientTransformation:
+    """The discriminators' optimiser. The heads are shallow, and gain from a rate that would blow up the others."""
+    multiplier = config.reconstruction.heads_lr_multiplier
+    return scaling(stylegan2.RECIPE.optimizer_D(config), lambda path: multiplier if "heads" in path else 1)
 
 
 def feature_maps(config: StepConfig, frozen: Params, images: Array) -> list[Array]:

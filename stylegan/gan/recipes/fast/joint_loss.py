@@ -30,16 +30,26 @@ class Emphasis(NamedTuple):
     heads_gain: Array  # of the heads' loss for the generator
 
 
-def emphasis_at(config: StepConfig, images_seen: Array, indices: Array) -> Emphasis:
-    """Which fakes reconstruct a real image, and the weight of the heads' loss, after `images_seen` training images.
+def emphasis_at(config: StepConfig, state: State, indices: Array) -> Emphasis:
+    """Which fakes reconstruct a real image in the next step, and the weight of the heads' loss.
 
     Early in training every fake is a reconstruction. Later some have random latents, as in sampling, and the heads'
     loss has more weight.
     """
     settings = config.reconstruction
-    is_early = images_seen < math.floor(settings.early_kimg * 1000 + 0.5)
+    is_early = state.images_seen < math.floor(settings.early_kimg * 1000 + 0.5)
     is_paired = is_early | (indices % settings.later_paired_every == 0)
-    return Emphasis(is_paired, jnp.where(is_early, 1, settings.later_heads_gain))
+    most = jnp.where(is_early, 1, settings.later_heads_gain)
+    return Emphasis(is_paired, restrained(config, most, state.statistics["loss/heads"]))
+
+
+def restrained(config: StepConfig, gain: Array | float, heads_loss: Array) -> Array:
+    """Lower the `gain` of the heads' loss for the generator, if their own latest loss shows that they win with ease.
+
+    Such heads would drive every fake to the one picture that fools them best. Their hinge loss is 2 at chance, and
+    below 1 the gain falls with its square.
+    """
+    return jnp.minimum(jnp.maximum(gain * jnp.square(heads_loss), config.reconstruction.least_heads_gain), gain)
 
 
 class Pairs(NamedTuple):
@@ -107,7 +117,7 @@ def joint_loss(config: StepConfig, state: State, draws: Draws, drawing: Drawing,
 
 
 def _joint(config: StepConfig, state: State, _: Hyperparameters, batch: MicroBatch) -> Loss:
-    draws, emphasis = batch.draw(batch.indices), emphasis_at(config, state.images_seen, batch.indices)
+    draws, emphasis = batch.draw(batch.indices), emphasis_at(config, state, batch.indices)
     return joint_loss(config, state, draws, draw_pairs(config, state, draws, batch.reals, emphasis.is_paired), emphasis)
 
 

@@ -16,6 +16,7 @@ from stylegan.gan.config import StepConfig
 from stylegan.gan.discriminators import Params
 from stylegan.gan.recipe import Labelled
 from stylegan.gan.recipes.fast.heads import feature_maps
+from stylegan.gan.state import State
 from stylegan.images import from_pixels
 from stylegan.networks.resampling import block_means
 
@@ -49,11 +50,11 @@ def blank_encoder(config: StepConfig) -> Encoder:
     }
 
 
-def fit_encoder(config: StepConfig, dataset: Dataset, mirror: bool) -> Encoder:
+def fit_encoder(config: StepConfig, dataset: Dataset, mirror: bool, source: State | None = None) -> Encoder:
     """Fit the encoder to a sample of the data set, by principal component analysis.
 
     Each class's mean is subtracted first. A latent then does not reveal the class, so the generator has to use the
-    label.
+    label. `source` is the first state of a run that fine-tunes, with whose generator the encoder is aligned.
     """
     descriptions, labels = _sample(config, dataset, mirror)
     known = np.pad(labels, [(0, 0), (1, 0)], constant_values=1)
@@ -65,7 +66,26 @@ def fit_encoder(config: StepConfig, dataset: Dataset, mirror: bool) -> Encoder:
     z_dim = config.architecture.z_dim
     used = min(config.reconstruction.components, z_dim, np.sum(variances > _SLIGHT_VARIANCE))
     kernel = np.pad(scale[:, None] * directions[:, :used] / np.sqrt(variances[:used]), [(0, 0), (0, z_dim - used)])
-    return jax.tree.map(np.float32, {"kernel": kernel, "offsets": offsets, "free": np.arange(z_dim) >= used})
+    encoder = jax.tree.map(np.float32, {"kernel": kernel, "offsets": offsets, "free": np.arange(z_dim) >= used})
+    return _aligned(config, encoder, source, dataset) if source else encoder
+
+
+def _aligned(config: StepConfig, encoder: Encoder, source: State, dataset: Dataset) -> Encoder:
+    """Rotate the encoder's latents to agree with those from which the trained generator of `source` draws its pictures.
+
+    A real image then starts from a latent whose picture resembles it, and the generator need not learn a new order of
+    its latents. This is the orthogonal Procrustes problem, and a rotation keeps the latents white.
+    """
+    rng, used = np.random.RandomState(0), int(np.sum(encoder["free"] == 0))
+    z = rng.standard_normal((_FITTED_IMAGES, config.architecture.z_dim)).astype(np.float32)
+    labels = dataset.labels(rng.randint(len(dataset), size=len(z)))
+    weights = jax.device_put((source.state_G.params, source.noise_const, source.frozen_D, encoder))
+    batches = zip(*(np.split(each, len(z) // _BATCH) for each in (z, labels)), strict=True)
+    found = np.concatenate([_encode_samples(config, *weights, *batch) for batch in batches])
+    left, _, right = np.linalg.svd((found - found.mean(axis=0))[:, :used].T @ z[:, :used])
+    rotation = np.eye(z.shape[1], dtype=np.float32)
+    rotation[:used, :used] = left @ right
+    return {**encoder, "kernel": encoder["kernel"] @ rotation}
 
 
 def _colour_grid(config: StepConfig) -> tuple[int, int]:
@@ -107,3 +127,14 @@ def _describe_pixels(config: StepConfig, frozen: Params, pixels: Array) -> Array
     images = block_means(from_pixels(pixels), coarse.height, coarse.width)
     with config.compute.product_precision():
         return _describe(config, images, feature_maps(config, frozen, images))
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _encode_samples(
+    config: StepConfig, params_G: Params, noise: list[Array], frozen: Params, encoder: Encoder, z: Array, labels: Array
+) -> Array:
+    """Draw the coarse picture of each `z`, and encode it again."""
+    generator, coarse_noise = config.generator.bind({"params": params_G}), config.architecture.coarse.noise_shapes
+    with config.compute.product_precision():
+        images = generator.draw(generator.map(z, labels), noise[: len(coarse_noise)]).image
+        return encode(config, encoder, Labelled(images, labels), feature_maps(config, frozen, images), z)
