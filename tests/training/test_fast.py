@@ -76,6 +76,19 @@ def test_a_source_grows_by_detail_blocks_and_keeps_its_widths(photos, backbone, 
     assert (model.get("detail_blocks"), model["channel_base"], model["d_channel_base"]) == (detail_blocks, 1024, 512)
 
 
+@pytest.mark.slow
+def test_a_grown_run_has_the_encoder_of_a_new_one_rotated(photos, backbone):
+    given = {"feature_d.weights": backbone, "feature_d.resolution": 32, "model.channel_max": 4, "train.steps": 1}
+    path, larger = photos((16, 16)), {"run_dir": "large", "data.resolution": 16, "model.detail_blocks": 1}
+    with faking():
+        small = stylegan.train(fast(path, **given, **{"data.resolution": 8})).run_dir
+        new = stylegan.train(fast(path, **given | larger | {"run_dir": "new"})).run_dir
+        grown = stylegan.train(fast(path, **given, **larger, **{"init.source": str(small)})).run_dir
+    plain, rotated = (read_checkpoint(run)["encoder"]["kernel"] for run in (new, grown))
+    assert not np.allclose(rotated, plain, atol=0.01)
+    np.testing.assert_allclose(rotated @ rotated.T, plain @ plain.T, atol=1e-4 * np.square(plain).sum())
+
+
 def test_a_key_that_is_set_stays(photos):
     given = {"data.resolution": 128, "model.channel_max": 512, "train.batch": 16, "train.lr": 1, "train.steps": 5}
     values = keys.values_of(resolve(keys.values_of(fast(photos((256, 256)), **given)), write_cache=False)[0])
@@ -132,7 +145,8 @@ def test_a_run_with_the_widths_of_an_earlier_preset_resumes_under_this_one(photo
     earlier = {"model.z_dim": 64, "model.w_dim": 64, "feature_d.width": 64, "reconstruction.heads_lr_multiplier": 1}
     with faking():
         stylegan.train(fast(path, **given, **earlier, **{"train.steps": 1}))
-        resumed = keys.values_of(stylegan.train(fast(path, **given, **{"train.steps": 2})).config)
+        saved = read_checkpoint(stylegan.train(fast(path, **given, **{"train.steps": 2})).run_dir)
+    resumed = keys.flatten(saved["config"])
     assert {key: resumed[key] for key in earlier} == earlier
 
 
