@@ -71,7 +71,7 @@ def test_the_store_alone_gives_back_the_history_and_the_previews(stored, backbon
 @pytest.mark.slow
 def test_the_next_steps_are_those_recorded_whatever_the_defaults_have_become(stored, backbone, monkeypatch):
     """The steps include R1, and cross step 2,000, where only every other fake begins to be paired."""
-    monkeypatch.setattr("stylegan.config.derive.reconstruction_defaults", lambda _: {"reconstruction.beta1": 0.9})
+    monkeypatch.setattr("stylegan.config.derive.reconstruction_defaults", lambda *_: {"reconstruction.beta1": 0.9})
     rows = resume(backbone, 2003, every_steps=1)[-5:]
     for name in (name.removeprefix("rows/") for name in EXPECTED if name.startswith("rows/")):
         np.testing.assert_allclose([row[name] for row in rows], EXPECTED[f"rows/{name}"], rtol=1e-3, err_msg=name)

@@ -67,7 +67,8 @@ def inherit(config: Config, source: ResumeSource) -> Values:
     if source.progress:
         return _continued(values, source.progress.config)
     if source.architecture:
-        return _shaped_like(values, source.architecture)
+        of_heads = {"feature_d.width": source.heads_width} if config.feature_d.enabled else {}
+        return _shaped_like(fill(values, of_heads), source.architecture)
     if config.adapt.enabled:
         raise InputError("adapt.enabled needs a trained network to adapt. Name one in init.source.")
     if config.init.only or config.init.ignore or config.init.freeze_d:

@@ -22,6 +22,7 @@ from stylegan.data import DatasetInfo
 from stylegan.errors import BusyError, InputError
 from stylegan.gan.config import StepConfig
 from stylegan.gan.initialization import initial_state, state_template
+from stylegan.gan.recipes.fast import heads
 from stylegan.gan.state import State
 from stylegan.interop import read_network
 from stylegan.io.download import is_web_url, public_url, retrying
@@ -68,6 +69,7 @@ class ResumeSource:
     imported: dict[str, Any] | None  # on host 0, all of checkpoint.resume_from, if the run continues from that
     weights: dict[str, Any] | None  # on host 0, those of init.source, if the run starts from them
     is_imported: bool = False  # whether `progress` is that of checkpoint.resume_from
+    heads_width: int | None = None  # of init.source's feature discriminator, if it has one
 
     @classmethod
     def find(cls, config: Config, checkpoints: BaseCheckpointer, go_back_to: int | None = None) -> Self:
@@ -85,10 +87,11 @@ class ResumeSource:
             elif not own and config.init.source:
                 weights = read_network(config.init.source, only=[*SOURCE_ENTRIES, *ORIGIN_ENTRIES])
         saved = own or imported
-        summary, architecture, is_imported = parallel.on_first_host(
-            lambda: (saved and _summary(saved), weights and weights["architecture"], imported is not None)
+        shapes = (weights["architecture"], heads.width_in(weights)) if weights else (None, None)
+        summary, architecture, heads_width, is_imported = parallel.on_first_host(
+            lambda: (saved and _summary(saved), *shapes, imported is not None)
         )
-        return cls(summary and Progress.of(summary), architecture, imported, weights, is_imported)
+        return cls(summary and Progress.of(summary), architecture, imported, weights, is_imported, heads_width)
 
     def check_loss(self, custom_loss: str | None) -> None:
         """Refuse to resume a run that had a custom loss, unless a custom loss is passed again.

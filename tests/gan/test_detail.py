@@ -95,7 +95,7 @@ def test_both_stages_learn_and_a_resume_is_exact_across_them(tmp_path, backbone)
     assert leaves(stopped.checkpoint(10)) == leaves(unbroken.checkpoint(10)) and stopped.rows() == unbroken.rows()[:10]
 
     before, after = (read_checkpoint(unbroken.checkpoint(step)) for step in (5, 10))
-    assert not before["encoder"]["free"].any()
+    assert before["encoder"]["free"].tolist() == [0] * 6 + [1] * 2
     for saved, has_begun in ((before, False), (after, True)):
         assert saved["params_ema_G"]["synthesis"]["b16"]["torgb"]["weight"].any() == has_begun
         assert saved["state_D"]["params"]["detail"]["b8"]["conv0"]["bias"].any() == has_begun

@@ -22,6 +22,7 @@ from stylegan.training import estimate
 from stylegan.training.estimate import RecentPace, duration
 from stylegan.training.resolved_config import resolve
 from tests.fake import faking
+from tests.tiny import REPOSITORY
 
 TWO_CORES = 80e9  # multiply-adds a second
 
@@ -87,6 +88,13 @@ def test_a_grown_run_has_the_encoder_of_a_new_one_rotated(photos, backbone):
     plain, rotated = (read_checkpoint(run)["encoder"]["kernel"] for run in (new, grown))
     assert not np.allclose(rotated, plain, atol=0.01)
     np.testing.assert_allclose(rotated @ rotated.T, plain @ plain.T, atol=1e-4 * np.square(plain).sum())
+
+
+def test_a_source_keeps_its_heads_though_the_preset_has_wider_ones(photos, backbone, capsys):
+    source = REPOSITORY / "tests" / "fixtures" / "fast1" / "store" / "ckpt_1998.pickle"
+    flags = ["--data.path", photos((8, 8)), "--feature_d.weights", backbone, "--init.source", str(source)]
+    assert main(["train", "--config", "fast", "--run_dir", "run", *flags, "--dry-run"]) == 0
+    assert yaml.safe_load(capsys.readouterr().out)["feature_d"]["width"] == 64
 
 
 def test_a_key_that_is_set_stays(photos):

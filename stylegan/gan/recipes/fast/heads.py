@@ -71,6 +71,12 @@ def optimizer(config: StepConfig) -> optax.GradientTransformation:
     return scaling(stylegan2.RECIPE.optimizer_D(config), lambda path: multiplier if "heads" in path else 1)
 
 
+def width_in(network: Params) -> int | None:
+    """The `feature_d.width` of the heads among a stored network's entries. None if it has no heads."""
+    heads = network.get("state_D", {}).get("params", {}).get("heads")
+    return len(heads["head0"]["bias0"]) if heads else None
+
+
 def feature_maps(config: StepConfig, frozen: Params, images: Array) -> list[Array]:
     return _network(config).maps(frozen, images)
 
