@@ -12,6 +12,7 @@ def export(
     output: str,
     scores: str | None = None,
     data: str | None = None,
+    half: bool = False,
 ) -> None:
     """Write a network in a form that other programs read. Every command here takes the result as a network.
 
@@ -23,13 +24,16 @@ def export(
         output: The file or folder to write. Only an earlier export is ever replaced.
         scores: For the model card, a file that holds the output of `stylegan evaluate --json`.
         data: For the model card's copy check, the training images. By default those that the run was trained on.
+        half: For safetensors, store the weights as float16, which halves the file.
     """
+    if format == "hub" and half:
+        raise InputError("--half is only for --format safetensors. Leave it out.")
     if format != "hub":
         if scores is not None or data is not None:
             raise InputError("--scores and --data are for the model card of --format hub. Leave them out.")
         from stylegan.interop import export_network
 
-        console.print(f"Wrote {export_network(network, format, output)}.")
+        console.print(f"Wrote {export_network(network, format, output, half)}.")
         return
 
     from shlex import quote

@@ -42,9 +42,16 @@ _FILE_FORMATS = {
 }
 
 
-def export_network(source: Location, format: Format, output: Location) -> Path:
-    """Write a network as an Orbax folder, or as a file in one of the other formats."""
-    return _export(lambda only: read_network(source, only), format, output)
+def export_network(source: Location, format: Format, output: Location, half: bool = False) -> Path:
+    """Write a network as an Orbax folder, or as a file in one of the other formats.
+
+    `half` stores the weights of a safetensors export as float16.
+    """
+    if not half:
+        return _export(lambda only: read_network(source, only), format, output)
+    if format != "safetensors":
+        raise InputError("--half is only for --format safetensors. Leave it out.")
+    return _export(lambda only: safetensors_export.halved(read_network(source, only)), format, output)
 
 
 def export_entries(entries: dict[str, Any], format: Format, output: Location) -> Path:

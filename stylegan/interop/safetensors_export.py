@@ -38,6 +38,18 @@ def encode(entries: dict[str, Any]) -> bytes:
     return safetensors.numpy.save(tensors, metadata={manifest.NAME: manifest.describe(entries)})
 
 
+def halved(entries: dict[str, Any]) -> dict[str, Any]:
+    """The entries with the generator's arrays rounded to float16. Reading the export makes them float32 again."""
+    generator = {name: entries[name] for name in EMA_ENTRIES}
+    if any(np.abs(leaf).max() > np.finfo(np.float16).max for _, leaf in trees.leaves(generator)):
+        raise InputError("The generator has weights that are too large for float16. Export it without --half.")
+    return entries | _cast(generator, np.float32, np.float16)
+
+
+def _cast(tree: Any, old: type, new: type) -> Any:
+    return trees.map_leaves(lambda leaf: leaf.astype(new) if getattr(leaf, "dtype", None) == old else leaf, tree)
+
+
 class SafetensorsExport:
     kind = "safetensors export"
 
@@ -59,7 +71,7 @@ class SafetensorsExport:
         self.tree, self.version = self._manifest.tree, self._manifest.version
 
     def read(self, selection: Selection) -> dict[str, Any]:
-        return self._manifest.read(selection, self._fetch)
+        return _cast(self._manifest.read(selection, self._fetch), np.float16, np.float32)
 
     def verify(self) -> bool:
         self.read(Selection())

@@ -59,6 +59,24 @@ def test_any_network_becomes_a_stock_safetensors_file(source, tmp_path):
         assert json.loads(file.metadata()["stylegan2-flax"])["architecture"] == expected["architecture"]
 
 
+def test_half_stores_float16_and_reads_as_float32(tmp_path):
+    output = tmp_path / "half.safetensors"
+    assert main(["export", "--network", str(RUN), "--format", "safetensors", "--output", str(output), "--half"]) == 0
+    assert {tensor.dtype for tensor in safetensors.numpy.load_file(output).values()} == {np.dtype("float16")}
+    whole = read_network(RUN, only=EMA)
+    rounded = jax.tree.map(lambda x: x.astype("float16").astype("float32") if isinstance(x, np.ndarray) else x, whole)
+    assert_identical(read_network(output, only=EMA), rounded)
+
+
+@pytest.mark.parametrize("format", ["safetensors", "orbax", "onnx", "hub"])
+def test_half_is_refused_where_it_would_lose_weights_or_do_nothing(format, tmp_path, capsys):
+    source = save_with(tmp_path / "run", w_avg=read_checkpoint(RUN, only=EMA)["w_avg"] + 1e5)
+    output = tmp_path / "out"
+    assert main(["export", "--network", str(source), "--format", format, "--output", str(output), "--half"]) == 2
+    assert ("too large for float16" if format == "safetensors" else "only for") in capsys.readouterr().err
+    assert not output.exists()
+
+
 def test_safetensors_has_the_config_but_no_path_or_account(tmp_path):
     config = {
         "run_dir": "/home/ada/run",
