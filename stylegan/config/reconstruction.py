@@ -53,6 +53,14 @@ class ReconstructionConfig(Section):
     """Weight of the losses on windows, where those on whole pictures have 1. By default 1."""
     agreement_weight: NonNegativeFloat | None = None
     """Weight of the difference between a window, reduced, and the coarse picture under it. By default 5."""
+    enlargement_weight: NonNegativeFloat | None = None
+    """Weight of a window's squared difference from the coarse picture, enlarged. By default 30."""
+    edge_weight: NonNegativeFloat | None = None
+    """Further weight of that difference at the edge of the whole picture. By default 2000."""
+    gradient_smoothing: Annotated[float, Field(ge=0, le=1)] | None = None
+    """The share of its finest pattern that the heads' gradient for a window loses. By default 0.8."""
+    sharpening: NonNegativeFloat | None = None
+    """The windows' ordinary discriminator sees their finest pattern added this many times. By default 3."""
 
 
 def reconstruction_defaults(batch: int, z_dim: int) -> dict[str, float]:
@@ -84,4 +92,8 @@ def detail_defaults(kimg: float) -> dict[str, float]:
         "reconstruction.coarse_kimg": kimg / 2,
         "reconstruction.detail_weight": 1,
         "reconstruction.agreement_weight": 5,
+        "reconstruction.enlargement_weight": 30,
+        "reconstruction.edge_weight": 2000,
+        "reconstruction.gradient_smoothing": 0.8,
+        "reconstruction.sharpening": 3,
     }

@@ -13,7 +13,8 @@ from stylegan.config.derive import derive
 from stylegan.gan.from_config import step_config_of
 from stylegan.gan.initialization import initial_state
 from stylegan.gan.recipe import MicroBatch
-from stylegan.gan.recipes.fast.detail import Windows, fake_windows, random_windows, real_windows
+from stylegan.gan.recipes.fast.detail import departure
+from stylegan.gan.recipes.fast.windows import Windows, fake_windows, random_windows, real_windows
 from stylegan.gan.rng import random_draws
 from stylegan.networks.convolution import Convolutions
 from stylegan.training.estimate import ordinary_steps
@@ -62,6 +63,22 @@ def test_real_windows_are_cut_where_the_fakes_are_and_reach_every_place(backbone
     cut = real_windows(config.architecture, batch, windows).inputs["reals"]
     assert cut.shape == (400, 16, 32, 2) and (cut[:, 0, 0] == 4 * windows.corners).all()
     np.testing.assert_allclose((batch.reals.images[0, 2, 3] + 1) * 127.5, [9.5, 13.5], atol=1e-4)
+
+
+def test_a_window_pays_for_leaving_the_enlarged_picture_and_most_at_its_edge(backbone):
+    config = staged(backbone)  # Windows are 16×32, in pictures of 64×128.
+    coarse = np.random.default_rng(0).normal(size=(3, 16, 32, 3)).astype(np.float32)
+    windows = Windows(np.array([[0, 24], [5, 9], [12, 1]]), None)
+    whole = np.asarray(jax.image.resize(coarse, (3, 64, 128, 3), "cubic"))
+    enlarged = np.stack([each[y : y + 16, x : x + 32] for each, (y, x) in zip(whole, 4 * windows.corners, strict=True)])
+    penalty = jax.jit(lambda fakes: departure(config, windows, fakes, coarse)[0])
+    np.testing.assert_allclose(penalty(enlarged), 0, atol=1e-5)
+
+    at_the_edge = np.array([2 * 32 + 2 * 14, 0, 2 * 32]) / (16 * 32)  # in a corner, inside, and at the bottom
+    squares = (30 + 2000 * at_the_edge) * 0.1**2
+    checks = 0.1 * (-1) ** np.indices((16, 32)).sum(axis=0)[..., None]  # which vanish when reduced
+    np.testing.assert_allclose(penalty(enlarged + checks), squares, rtol=1e-4)
+    np.testing.assert_allclose(penalty(enlarged + 0.1), squares + 5 * 0.1, rtol=1e-4)
 
 
 def test_the_estimate_counts_the_slower_second_stage(backbone):

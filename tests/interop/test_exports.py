@@ -63,9 +63,11 @@ def test_half_stores_float16_and_reads_as_float32(tmp_path):
     output = tmp_path / "half.safetensors"
     assert main(["export", "--network", str(RUN), "--format", "safetensors", "--output", str(output), "--half"]) == 0
     assert {tensor.dtype for tensor in safetensors.numpy.load_file(output).values()} == {np.dtype("float16")}
-    whole = read_network(RUN, only=EMA)
-    rounded = jax.tree.map(lambda x: x.astype("float16").astype("float32") if isinstance(x, np.ndarray) else x, whole)
-    assert_identical(read_network(output, only=EMA), rounded)
+
+    def rounded(leaf):
+        return leaf.astype("float16").astype("float32") if isinstance(leaf, np.ndarray) else leaf
+
+    assert_identical(read_network(output, only=EMA), trees.map_leaves(rounded, read_network(RUN, only=EMA)))
 
 
 @pytest.mark.parametrize("format", ["safetensors", "orbax", "onnx", "hub"])

@@ -1,84 +1,87 @@
 """The second stage of the `fast` recipe, which trains the generator's detail blocks on windows of the large picture.
 
 The first stage trains only the blocks below them, against reduced photos, and that goes on throughout. The second adds
-one window of each fake at full size, with discriminators of its own. A window has as many pixels as the coarse picture,
-so a step costs about twice as much, however large the picture is. Training on windows follows Chai et al. 2022.
+one window of each fake at full size, with discriminators of its own. Training on windows follows Chai et al. 2022.
 """
 
 import dataclasses
-import math
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
-import jax
 import jax.numpy as jnp
-import numpy as np
-from jax import Array, lax
+from jax import Array
+from jax.lax import stop_gradient
 
 from stylegan.gan import losses
 from stylegan.gan.config import Hyperparameters, StepConfig
 from stylegan.gan.discriminators import Params
 from stylegan.gan.recipe import ALWAYS, Labelled, Loss, MicroBatch, Phase, Recipe
 from stylegan.gan.recipes.fast import heads
-from stylegan.gan.recipes.fast.joint_loss import JOINT, Pairs, draw_pairs, emphasis_at, joint_loss, judged, restrained
+from stylegan.gan.recipes.fast.joint_loss import (
+    JOINT,
+    draw_pairs,
+    emphasis_at,
+    heads_losses,
+    joint_loss,
+    ordinary_losses,
+    restrained,
+)
+from stylegan.gan.recipes.fast.transparency import in_range, visible
+from stylegan.gan.recipes.fast.windows import (
+    Windows,
+    at_the_edge,
+    enlarged_windows,
+    fake_windows,
+    random_windows,
+    real_windows,
+)
 from stylegan.gan.recipes.stylegan2 import ORDINARY, R1
-from stylegan.gan.rng import Draws
 from stylegan.gan.state import State
-from stylegan.networks.architecture import Architecture
 from stylegan.networks.generator import Picture
-from stylegan.networks.resampling import block_means
+from stylegan.networks.resampling import block_means, pad_image
 
-_MARGIN = 2  # coarse pixels around a window that the detail blocks read
 _REPORTED = {"loss/D": "loss/detail_D", "loss/heads": "loss/detail_heads"}
 
 
-class Windows(NamedTuple):
-    corners: Array  # [N, 2]: each window's first row and column, in coarse pixels
-    keys: Array  # [N], for the noise
+def judged_windows(config: StepConfig, state: State, reals: Labelled, fakes: Array) -> Loss:
+    """Both networks' adversarial losses on windows, which are too many to need augmenting.
+
+    A backbone's gradient is rough, and would leave hatching and speckle. So it is smoothed, and the ordinary
+    discriminator, which could hardly see such faint patterns, gets sharpened windows.
+    """
+    settings, labels, fakes = config.reconstruction, reals.labels, in_range(config, fakes)
+    smooth = fakes - settings.gradient_smoothing * _finest(fakes)
+    maps = (
+        heads.feature_maps(config, state.frozen_D, x) for x in (reals.images, smooth + stop_gradient(fakes - smooth))
+    )
+    sharp = (x + settings.sharpening * _finest(x) for x in (visible(config, reals.images), visible(config, fakes)))
+    state, gain = _for_windows(state), restrained(config, 1, state.statistics["loss/detail_heads"])
+    loss, reported = losses.total(
+        ordinary_losses(config, state, *(Labelled(x, labels) for x in sharp)),
+        heads_losses(config, state, *maps, labels=labels, gain=gain),
+    )
+    return loss, {ours: reported[name] for name, ours in _REPORTED.items()}
 
 
-def random_windows(architecture: Architecture, draws: Draws) -> Windows:
-    """Place a window at random in each picture. Extra ones lie at the edges, which few would reach otherwise."""
-    sides, cells = _sides(architecture)
+def departure(config: StepConfig, windows: Windows, fakes: Array, coarse: Array) -> Loss:
+    """The penalty for the windows' difference from the coarse picture, enlarged.
 
-    def place(key: Array) -> Windows:
-        corner_key, noise_key = jax.random.split(key)
-        corner = jax.random.randint(corner_key, (2,), -(cells // 4), sides - cells + cells // 4 + 1)
-        return Windows(jnp.clip(corner, 0, sides - cells), noise_key)
-
-    assert draws.keys is not None
-    return jax.vmap(place)(draws.keys)
-
-
-def real_windows(architecture: Architecture, batch: MicroBatch, windows: Windows) -> MicroBatch:
-    """The batch with each real image replaced by its window."""
-    pixels = _cut(batch.inputs["reals"], windows.corners * architecture.zoom, _sides(architecture)[0])
-    return dataclasses.replace(batch, inputs={**batch.inputs, "reals": pixels}, zoom=1)
+    It is heaviest at the picture's edge. StyleGAN2 pads with grey when it upsamples, and the judges alone would never
+    teach such narrow blocks to paint that frame over.
+    """
+    settings, architecture = config.reconstruction, config.architecture
+    difference = fakes - enlarged_windows(architecture, coarse, windows)
+    weights = settings.enlargement_weight + settings.edge_weight * at_the_edge(architecture, windows)
+    reduced = block_means(difference, *(side // architecture.zoom for side in fakes.shape[1:3]))
+    disagreement, squares = (x.reshape(len(x), -1).mean(axis=1) for x in (jnp.abs(reduced), weights * difference**2))
+    return settings.agreement_weight * disagreement + squares, {"loss/agreement": disagreement}
 
 
-def fake_windows(config: StepConfig, params_G: Params, ws: Array, coarse: Picture, windows: Windows) -> Array:
-    """Run the detail blocks on a window of each coarse picture, and on a margin around it, which is then cut off."""
-    zoom, (sides, cells) = config.architecture.zoom, _sides(config.architecture)
-    size = np.minimum(cells + 2 * _MARGIN, sides)
-    corners = jnp.clip(windows.corners - _MARGIN, 0, sides - size)
-    shapes = [tuple(size << level) for level in range(1, zoom.bit_length()) for _ in range(2)]
-    ends = np.cumsum([math.prod(shape) for shape in shapes])
-    numbers = jax.vmap(lambda key: jax.random.normal(key, (ends[-1],)))(windows.keys)
-    noise = [part.reshape(-1, *shape) for part, shape in zip(jnp.split(numbers, ends[:-1], 1), shapes, strict=True)]
-    below = Picture(*(_cut(part, corners, size) for part in coarse))
-    drawn: Any = config.generator.apply({"params": params_G}, ws, noise, below, method="draw")
-    return _cut(drawn.image, (windows.corners - corners) * zoom, sides)
-
-
-def _sides(architecture: Architecture) -> tuple[np.ndarray, np.ndarray]:
-    """A window's height and width in its own pixels, which are the coarse picture's too, and in coarse pixels."""
-    sides = np.array([architecture.coarse.height, architecture.coarse.width])
-    return sides, sides // architecture.zoom
-
-
-def _cut(images: Array, corners: Array, size: np.ndarray) -> Array:
-    shape = (*size.tolist(), images.shape[3])
-    return jax.vmap(lambda image, corner: lax.dynamic_slice(image, (*corner, 0), shape))(images, corners)
+def _finest(images: Array) -> Array:
+    """What the filter [1, 2, 1] / 4 removes from the images."""
+    x = pad_image(images, 1, 1)
+    x = x[:, :-2] + 2 * x[:, 1:-1] + x[:, 2:]
+    return images - (x[:, :, :-2] + 2 * x[:, :, 1:-1] + x[:, :, 2:]) / 16
 
 
 def _for_windows(state: State) -> State:
@@ -87,24 +90,16 @@ def _for_windows(state: State) -> State:
 
 
 def _joint_with_windows(config: StepConfig, state: State, _: Hyperparameters, batch: MicroBatch) -> Loss:
-    settings, architecture = config.reconstruction, config.architecture
     draws, emphasis = batch.draw(batch.indices), emphasis_at(config, state, batch.indices)
     whole = draw_pairs(config, state, draws, batch.reals, emphasis.is_paired)
-
-    windows, coarse = random_windows(architecture, draws), Picture(whole.features, whole.pairs.fakes)
-    reals = real_windows(architecture, batch, windows).reals
+    windows, coarse = random_windows(config.architecture, draws), Picture(whole.features, whole.fakes)
+    reals = real_windows(config.architecture, batch, windows).reals
     fakes = fake_windows(config, state.state_G.params, whole.ws, coarse, windows)
-    pairs = Pairs(reals, heads.feature_maps(config, state.frozen_D, reals.images), fakes)
-    gain = restrained(config, 1, state.statistics["loss/detail_heads"])
-    (adversarial, reported), features = judged(config, _for_windows(state), draws, pairs, gain)
-
-    cells = _sides(architecture)[1]
-    under = lax.stop_gradient(_cut(coarse.image, windows.corners, cells))
-    disagreement = jnp.abs(block_means(fakes, *cells.tolist()) - under).reshape(len(under), -1).mean(axis=1)
-    loss = adversarial + emphasis.is_paired * settings.feature_weight * features
-    loss = settings.detail_weight * (loss + settings.agreement_weight * disagreement)
-    metrics = {ours: reported[name] for name, ours in _REPORTED.items()} | {"loss/agreement": disagreement}
-    return losses.total(joint_loss(config, state, draws, whole, emphasis), (loss, metrics))
+    loss, metrics = losses.total(
+        judged_windows(config, state, reals, fakes), departure(config, windows, fakes, coarse.image)
+    )
+    of_windows = config.reconstruction.detail_weight * loss, metrics
+    return losses.total(joint_loss(config, state, draws, whole, emphasis), of_windows)
 
 
 def _r1_with_windows(config: StepConfig, state: State, hyperparameters: Hyperparameters, batch: MicroBatch) -> Loss:

@@ -19,7 +19,7 @@ from stylegan.gan.config import Hyperparameters, StepConfig
 from stylegan.gan.recipe import Labelled, Loss, MicroBatch, Phase
 from stylegan.gan.recipes.fast import heads
 from stylegan.gan.recipes.fast.latents import encode, thumbnails
-from stylegan.gan.recipes.fast.transparency import clipped, premultiplied
+from stylegan.gan.recipes.fast.transparency import in_range, visible
 from stylegan.gan.recipes.stylegan2 import DISCRIMINATOR, FAKE, ORDINARY, REAL, augmented
 from stylegan.gan.rng import Draws
 from stylegan.gan.state import State
@@ -52,18 +52,12 @@ def restrained(config: StepConfig, gain: Array | float, heads_loss: Array) -> Ar
     return jnp.minimum(jnp.maximum(gain * jnp.square(heads_loss), config.reconstruction.least_heads_gain), gain)
 
 
-class Pairs(NamedTuple):
-    """Real images, and a fake for each."""
+class Drawing(NamedTuple):
+    """The real images of a step, a coarse fake for each, and what the generator drew those from."""
 
     reals: Labelled
     real_maps: list[Array]
     fakes: Array
-
-
-class Drawing(NamedTuple):
-    """The coarse pairs of a step, and what the generator drew the fakes from."""
-
-    pairs: Pairs
     features: Array  # of the last coarse block
     ws: Array  # [N, styles, w_dim]
     w: Array  # [N, w_dim], before any style mixing
@@ -76,44 +70,51 @@ def draw_pairs(config: StepConfig, state: State, draws: Draws, reals: Labelled, 
     draws = draws._replace(z=jnp.where(is_paired[:, None], z, draws.z))
     ws, w = losses.mixed_styles(config, state.state_G.params, draws, reals.labels)
     fakes: Any = config.generator.apply({"params": state.state_G.params}, ws, draws.noise, method="draw")
-    return Drawing(Pairs(reals, real_maps, fakes.image), fakes.features, ws, w)
+    return Drawing(reals, real_maps, fakes.image, fakes.features, ws, w)
 
 
-def judged(config: StepConfig, state: State, draws: Draws, pairs: Pairs, heads_gain: Array) -> tuple[Loss, Array]:
-    """The sum of G's and D's adversarial losses, and the mean squared distance between each pair's feature maps.
-
-    Each network's loss has a gradient only for that network. The heads see unaugmented images, because their feature
-    maps also give the distance.
-    """
-    reals, real_maps, labels = pairs.reals, pairs.real_maps, pairs.reals.labels
-    fakes = Labelled(clipped(pairs.fakes) if config.clears_transparent else pairs.fakes, labels)
-    fake_maps = heads.feature_maps(config, state.frozen_D, fakes.images)
-    if config.clears_transparent:
-        reals, fakes = (Labelled(premultiplied(each.images), labels) for each in (reals, fakes))
-    seen_reals, seen_fakes = augmented(config, state, draws, reals, REAL), augmented(config, state, draws, fakes, FAKE)
-
-    real, fake = (heads.logits(config, state, maps, labels) for maps in (real_maps, stop_gradient(fake_maps)))
-    of_D = ORDINARY.discriminator_loss(config, state, seen_reals, stop_gradient(seen_fakes)), heads.hinge(real, fake)
-
-    fixed_D = state.replace(state_D=stop_gradient(state.state_D))
-    of_G = (
-        ORDINARY.generator_loss(config, fixed_D, seen_reals if needs_real(config.loss) else None, seen_fakes),
-        heads.generator_loss(config, heads_gain * heads.logits(config, fixed_D, fake_maps, labels)),
+def ordinary_losses(config: StepConfig, state: State, reals: Labelled, fakes: Labelled) -> Loss:
+    """The ordinary discriminator's loss plus the generator's against it, each with a gradient for its own network."""
+    return losses.total(
+        ORDINARY.discriminator_loss(config, state, reals, stop_gradient(fakes)),
+        ORDINARY.generator_loss(config, _with_fixed_D(state), reals if needs_real(config.loss) else None, fakes),
     )
-    distances = [jnp.square(a - b).mean(axis=(1, 2, 3)) for a, b in zip(fake_maps, real_maps, strict=True)]
-    return losses.total(*of_D, *of_G), functools.reduce(jnp.add, distances) / len(distances)
+
+
+def heads_losses(
+    config: StepConfig, state: State, real_maps: list[Array], fake_maps: list[Array], *, labels: Array, gain: Array
+) -> Loss:
+    """The same for the heads, from the images' feature maps."""
+    real, fake = (heads.logits(config, state, maps, labels) for maps in (real_maps, stop_gradient(fake_maps)))
+    for_G = gain * heads.logits(config, _with_fixed_D(state), fake_maps, labels)
+    return losses.total(heads.hinge(real, fake), heads.generator_loss(config, for_G))
 
 
 def joint_loss(config: StepConfig, state: State, draws: Draws, drawing: Drawing, emphasis: Emphasis) -> Loss:
-    """Both networks' adversarial losses, plus the generator's error in reconstructing the paired images."""
-    settings, pairs = config.reconstruction, drawing.pairs
-    adversarial, features = judged(config, state, draws, pairs, emphasis.heads_gain)
-    real, fake = pairs.reals.images, pairs.fakes
-    if config.clears_transparent:
-        real, fake = premultiplied(real), premultiplied(clipped(fake))
-    colours = jnp.abs(thumbnails(config, fake - real)).mean(axis=1)
+    """Both networks' adversarial losses, plus the generator's error in reconstructing the paired images.
+
+    The heads see unaugmented images, because their feature maps also give that error.
+    """
+    settings, (reals, labels), real_maps = config.reconstruction, drawing.reals, drawing.real_maps
+    reals, fakes = visible(config, reals), in_range(config, drawing.fakes)
+    fake_maps = heads.feature_maps(config, state.frozen_D, fakes)
+    seen_reals = augmented(config, state, draws, Labelled(reals, labels), REAL)
+    seen_fakes = augmented(config, state, draws, Labelled(visible(config, fakes), labels), FAKE)
+
+    distances = [jnp.square(a - b).mean(axis=(1, 2, 3)) for a, b in zip(fake_maps, real_maps, strict=True)]
+    features = functools.reduce(jnp.add, distances) / len(distances)
+    # Clipped on its own, so that the judges' gradient does not decide whether an overshoot in colour is corrected.
+    colours = jnp.abs(thumbnails(config, visible(config, in_range(config, drawing.fakes)) - reals)).mean(axis=1)
     error = emphasis.is_paired * (settings.colour_weight * colours + settings.feature_weight * features)
-    return losses.total(adversarial, (error, {"loss/reconstruction": error, "w": drawing.w}))
+    return losses.total(
+        ordinary_losses(config, state, seen_reals, seen_fakes),
+        heads_losses(config, state, real_maps, fake_maps, labels=labels, gain=emphasis.heads_gain),
+        (error, {"loss/reconstruction": error, "w": drawing.w}),
+    )
+
+
+def _with_fixed_D(state: State) -> State:
+    return state.replace(state_D=stop_gradient(state.state_D))
 
 
 def _joint(config: StepConfig, state: State, _: Hyperparameters, batch: MicroBatch) -> Loss:

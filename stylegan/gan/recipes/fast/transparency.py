@@ -8,6 +8,18 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from stylegan.gan.config import StepConfig
+
+
+def in_range(config: StepConfig, fakes: Array) -> Array:
+    """The fakes, `clipped` if the run has transparency."""
+    return clipped(fakes) if config.clears_transparent else fakes
+
+
+def visible(config: StepConfig, images: Array) -> Array:
+    """The images, `premultiplied` if the run has transparency."""
+    return premultiplied(images) if config.clears_transparent else images
+
 
 @jax.custom_vjp
 def clipped(images: Array) -> Array:
