@@ -24,7 +24,7 @@ T = TypeVar("T")
 
 GENERATOR_FILE = "generator.safetensors"
 _WHAT_WORKS = "A network is a run folder, a checkpoint, an export, another trainer's file, a URL of one, or demo."
-_DEMOS = "demo", "demo-flowers"
+_DEMOS = "demo", "demo-flowers", "demo-flowers-256"
 _MISTAKES = {
     b"\x89HDF": "an HDF5 file",
     b"version https://git-lfs": "a Git LFS pointer, whose file `git lfs pull` would fetch",
@@ -40,7 +40,7 @@ def read_network(source: Location, only: Iterable[str] | None = None) -> dict[st
     Args:
         source: A run folder or a checkpoint, on a disk or in a bucket; `RUN:best` or `RUN:1500`; an export; a file
             of NVIDIA, rosinality or flaxmodels; an http(s) URL; `hf://owner/repo[/file][@revision]`; or the name of a
-            bundled network, `demo` or `demo-flowers`.
+            bundled network, `demo`, `demo-flowers` or `demo-flowers-256`.
         only: The entries or paths to read, such as `["params_ema_G", "state_D/params"]`. Those that the source
             lacks are absent from the result.
     """

@@ -69,10 +69,11 @@ def test_only_takes_paths_and_passes_over_what_is_lacking(path):
     assert ("state_D" in read_network(path, only=["state_D/params/b8"])) == (path != SAFETENSORS)
 
 
-def test_the_flowers_come_with_the_package_in_colour_and_in_under_3_mb():
-    architecture = read_network("demo-flowers")["architecture"]
-    assert (architecture["width"], architecture["channels"]) == (64, 3)
-    assert (sources.bundled("checkpoint") / "demo-flowers.safetensors").stat().st_size < 3e6
+@pytest.mark.parametrize(("name", "width"), [("demo-flowers", 64), ("demo-flowers-256", 256)])
+def test_the_flowers_come_with_the_package_in_colour_and_in_under_3_mb(name, width):
+    architecture = read_network(name)["architecture"]
+    assert (architecture["width"], architecture["channels"]) == (width, 3)
+    assert (sources.bundled("checkpoint") / f"{name}.safetensors").stat().st_size < 3e6
 
 
 def test_demo_is_the_bundled_network_unless_a_path_has_that_name(tmp_path, monkeypatch):
