@@ -26,8 +26,6 @@ def export(
         data: For the model card's copy check, the training images. By default those that the run was trained on.
         half: For safetensors, store the weights as float16, which halves the file.
     """
-    if format == "hub" and half:
-        raise InputError("--half is only for --format safetensors. Leave it out.")
     if format != "hub":
         if scores is not None or data is not None:
             raise InputError("--scores and --data are for the model card of --format hub. Leave them out.")
@@ -40,7 +38,9 @@ def export(
 
     from stylegan import runtime
     from stylegan.inference.hub_export import export_for_hub
+    from stylegan.interop.exporting import check_half
 
+    check_half(format, half)
     runtime.start_sampling(groups=runtime.cores())
     folder = export_for_hub(network, output, scores, data)
     console.print(f"Wrote {folder}. In its README.md, say where the images are from and choose a licence.")

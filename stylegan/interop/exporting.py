@@ -47,11 +47,18 @@ def export_network(source: Location, format: Format, output: Location, half: boo
 
     `half` stores the weights of a safetensors export as float16.
     """
-    if not half:
-        return _export(lambda only: read_network(source, only), format, output)
-    if format != "safetensors":
+    check_half(format, half)
+
+    def read(only: tuple[str, ...] | None) -> dict[str, Any]:
+        entries = read_network(source, only)
+        return safetensors_export.halved(entries) if half else entries
+
+    return _export(read, format, output)
+
+
+def check_half(format: str, half: bool) -> None:
+    if half and format != "safetensors":
         raise InputError("--half is only for --format safetensors. Leave it out.")
-    return _export(lambda only: safetensors_export.halved(read_network(source, only)), format, output)
 
 
 def export_entries(entries: dict[str, Any], format: Format, output: Location) -> Path:

@@ -51,9 +51,8 @@ def judged_windows(config: StepConfig, state: State, reals: Labelled, fakes: Arr
     """
     settings, labels, fakes = config.reconstruction, reals.labels, in_range(config, fakes)
     smooth = fakes - settings.gradient_smoothing * _finest(fakes)
-    maps = (
-        heads.feature_maps(config, state.frozen_D, x) for x in (reals.images, smooth + stop_gradient(fakes - smooth))
-    )
+    for_heads = smooth + stop_gradient(fakes - smooth)  # the fakes' values, with the gradient of `smooth`
+    maps = (heads.feature_maps(config, state.frozen_D, x) for x in (reals.images, for_heads))
     sharp = (x + settings.sharpening * _finest(x) for x in (visible(config, reals.images), visible(config, fakes)))
     state, gain = _for_windows(state), restrained(config, 1, state.statistics["loss/detail_heads"])
     loss, reported = losses.total(
