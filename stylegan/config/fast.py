@@ -10,19 +10,16 @@ from stylegan.config.sizes import base_grid, parse_size
 class Sizing(NamedTuple):
     coarse_channels: int  # the generator's, at the coarse picture's resolution, at least
     detail_channels: int  # the generator's, at the highest resolution, at least
-    d_channels: int  # the discriminators', at their highest resolution
     channel_max: int
-    batch: int
-    lr: float
+    largest_batch: int
     kimg_a_device: int  # of each stage
     most_epochs: int  # of each stage
-    backbone_zoom: int
 
 
-ON_A_CPU = Sizing(16, 8, 8, channel_max=128, batch=8, lr=0.0075, kimg_a_device=128, most_epochs=300, backbone_zoom=1)
-ON_ACCELERATORS = Sizing(
-    32, 32, 32, channel_max=256, batch=32, lr=0.0025, kimg_a_device=2000, most_epochs=3000, backbone_zoom=2
-)
+ON_A_CPU = Sizing(16, 8, channel_max=128, largest_batch=8, kimg_a_device=128, most_epochs=300)
+ON_ACCELERATORS = Sizing(32, 16, channel_max=256, largest_batch=32, kimg_a_device=2000, most_epochs=3000)
+BATCH_A_DEVICE, _LR = 8, 0.0075
+_D_CHANNELS = 8  # at the discriminators' highest resolution
 LARGEST = 256  # resolution, unless the user sets one
 _COARSE, _MOST_DETAIL_BLOCKS = 64, 2
 _LATENT, _HEADS_WIDTH = 128, 128
@@ -47,22 +44,21 @@ def fast_defaults(values: Values, sizing: Sizing, devices: int, images: int) -> 
         detail_blocks = 0 if values["init.source"] else usual_detail_blocks(values)
     top = 4 << base_grid(width, height)[2]
     coarse_top, coarse_resolution = max(top >> detail_blocks, 1), resolution / 2**detail_blocks
-    backbone = backbone_resolution(sizing.backbone_zoom * coarse_resolution)
-    with_heads = {"feature_d.resolution": backbone, "feature_d.width": _HEADS_WIDTH}
+    with_heads = {"feature_d.resolution": backbone_resolution(coarse_resolution), "feature_d.width": _HEADS_WIDTH}
     if reconstructs(values):
         with_heads |= {"feature_d.reconstruct": True, **(_TO_RECONSTRUCT_PIXEL_ART if values["data.pixel_art"] else {})}
     enough = max(images, _FEWEST_IMAGES) * sizing.most_epochs / 1000
     stages = 2 if detail_blocks and not values["init.source"] else 1
     return {
-        **({} if values["init.source"] else {"model.d_channel_base": sizing.d_channels * coarse_top}),
-        **({} if _has_wide_source(values) else {"train.lr": sizing.lr, "train.ema_kimg": 10, "train.ema_rampup": 0.05}),
+        **({} if values["init.source"] else {"model.d_channel_base": _D_CHANNELS * coarse_top}),
+        **({} if _has_wide_source(values) else {"train.lr": _LR, "train.ema_kimg": 10, "train.ema_rampup": 0.05}),
         **(with_heads if values["feature_d.enabled"] else {}),
         "model.z_dim": _LATENT,
         "model.w_dim": _LATENT,
         "model.detail_blocks": detail_blocks or None,
         "model.channel_base": max(sizing.coarse_channels * coarse_top, sizing.detail_channels * top),
         "model.channel_max": sizing.channel_max,
-        "train.batch": math.ceil(sizing.batch / unit) * unit,
+        "train.batch": math.ceil(min(BATCH_A_DEVICE * devices, sizing.largest_batch) / unit) * unit,
         "train.kimg": stages * min(sizing.kimg_a_device * min(devices, _MOST_DEVICES), enough),
         "augment.kimg": 50,
         "train.r1_gamma": coarse_resolution / 128,

@@ -17,6 +17,7 @@ from stylegan.config import Config, keys
 from stylegan.config.data import DataConfig
 from stylegan.config.derive import DEFAULT_GROUP, DEFAULT_KIMG, check_batch, derived_values, fill, length_in_kimg
 from stylegan.config.fast import (
+    BATCH_A_DEVICE,
     LARGEST,
     ON_A_CPU,
     ON_ACCELERATORS,
@@ -214,10 +215,10 @@ def _fast_sizing(values: Values) -> Sizing | None:
     """The `fast` preset's `Sizing` for this hardware, or None for another preset. With `fast`, this starts JAX."""
     if values["defaults"] != "fast":
         return None
-    on_cpu = fill(values, {"train.batch": ON_A_CPU.batch, "train.mbstd_group": DEFAULT_GROUP})
+    on_cpu = fill(values, {"train.batch": BATCH_A_DEVICE, "train.mbstd_group": DEFAULT_GROUP})
     runtime.compile_sooner()
     # With less to do, narrow networks run faster on one device, whose threads share the cores.
-    _start_devices(on_cpu, least_share=ON_A_CPU.batch)
+    _start_devices(on_cpu, least_share=BATCH_A_DEVICE)
     return ON_A_CPU if jax.default_backend() == "cpu" else ON_ACCELERATORS
 
 

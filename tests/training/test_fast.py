@@ -116,10 +116,23 @@ def test_a_run_grows_with_the_devices_up_to_four(devices, kimg):
     assert found["train.kimg"] == kimg
 
 
-@pytest.mark.parametrize(("devices", "images", "batch", "kimg"), [(1, 5000, 32, 4000), (3, 100, 36, 600)])
+def test_one_accelerator_changes_only_the_width_of_the_generator_and_the_length_of_the_run():
+    values = keys.values_of(fast("x", **{"data.resolution": 256}))
+    cpu, accelerator = (fast_defaults(values, sizing, 1, 5000) for sizing in (ON_A_CPU, ON_ACCELERATORS))
+    assert {key for key in cpu if cpu[key] != accelerator[key]} == {
+        "model.channel_base",
+        "model.channel_max",
+        "train.kimg",
+    }
+
+
+@pytest.mark.parametrize(
+    ("devices", "images", "batch", "kimg"),
+    [(1, 5000, 8, 4000), (3, 100, 24, 600), (8, 5000, 32, 16000), (5, 100, 40, 600)],
+)
 def test_accelerators_get_a_wider_and_longer_run_unless_the_images_are_few(devices, images, batch, kimg):
     found = fast_defaults(keys.values_of(fast("x", **{"data.resolution": 256})), ON_ACCELERATORS, devices, images)
-    assert (found["train.batch"], found["train.kimg"], found["model.channel_base"]) == (batch, kimg, 8192)
+    assert (found["train.batch"], found["train.kimg"], found["model.channel_base"]) == (batch, kimg, 4096)
 
 
 @pytest.mark.parametrize("given", [{"init.source": "demo", "adapt.enabled": True}, {"feature_d.enabled": False}])
